@@ -1,0 +1,165 @@
+# `make` builds into build/bin. docs/development.md describes every target.
+
+B ?= build
+PREFIX ?= /usr/local
+CLANG ?= clang
+BPFTOOL ?= $(firstword $(shell command -v bpftool) /usr/sbin/bpftool)
+VENV = $(or $(SUNABA_CACHE),/var/cache/sunaba)/venv
+JOBS = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+SUBMAKE = $(MAKE) --no-print-directory $(JOBS)
+
+MAKEFLAGS += --no-builtin-rules
+.DELETE_ON_ERROR:
+.SECONDARY:
+.SECONDEXPANSION:
+
+# `make V=1` shows whole commands.
+say = $(if $(V),,@printf '  %-6s %s\n' $1 $@;) mkdir -p $(@D);
+
+# ---- Programs: each is its own folder, plus what it uses of lib/ ----
+
+FOLDERS = agent controller node proxy shim
+agent_NAME = sunaba-agent
+agent_LIBS = -static -luv_a $(call libs,libprotobuf-c libseccomp)
+controller_NAME = sunaba-controller
+controller_LIBS = $(call libs,libuv jansson libcurl yaml-0.1 openssl)
+node_NAME = sunaba-node
+node_LIBS = $(call libs,libuv jansson libprotobuf-c libbpf libseccomp openssl)
+proxy_NAME = sunaba-proxy
+proxy_LIBS = $(call libs,libuv jansson libcares libseccomp openssl)
+shim_NAME = containerd-shim-kata-sunaba-v2
+shim_LIBS = -static -luv_a $(call libs,jansson libprotobuf-c libseccomp)
+
+PACKAGES = libuv jansson libcurl yaml-0.1 openssl libprotobuf-c libbpf libseccomp libcares
+libs = $(shell pkg-config --libs $1)
+PROGRAMS = $(foreach folder,$(FOLDERS),$(B)/bin/$($(folder)_NAME))
+
+CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2 -fstack-protector-strong -fstack-clash-protection
+LDFLAGS ?= -Wl,-z,relro,-z,now
+WARNINGS = -Wall -Wextra -Wshadow -Wformat=2 -Wvla -Wstrict-prototypes -Wmissing-prototypes \
+	-Wundef $(if $(WERROR),-Werror)
+# gnu11 is C11 plus the cleanup attribute's companions: statement expressions and typeof.
+# HASH_NONFATAL_OOM stops uthash from exiting when it cannot allocate.
+SOURCE_FLAGS = -std=gnu11 -D_GNU_SOURCE -DHASH_NONFATAL_OOM=1 -I. -isystem $(B)/gen $(WARNINGS) \
+	$(PACKAGE_FLAGS) $(CPPFLAGS)
+PACKAGE_FLAGS := $(shell pkg-config --cflags $(PACKAGES) 2>/dev/null)
+SANITIZE = -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
+
+PROTOS = $(wildcard lib/proto/*.proto)
+PROTO_HEADERS = $(PROTOS:%.proto=$(B)/gen/%.pb-c.h)
+BPF_SOURCES = $(wildcard proxy/bpf/*.c)
+SKELETONS = $(BPF_SOURCES:proxy/bpf/%.c=$(B)/gen/%.skel.h)
+
+# $(call objects,FLAVOUR,FOLDER)
+sources = $(wildcard $1/*.c) \
+	$(if $(filter lib,$1),$(wildcard lib/kube/*.c) $(PROTOS:.proto=.pb-c.c))
+objects = $(patsubst %.c,$(B)/$1/%.o,$(call sources,$2))
+
+all: $(PROGRAMS)
+
+define program
+$(B)/bin/$($1_NAME): $(call objects,obj,$1) $(B)/obj/lib.a
+	$$(call say,LINK) $$(CC) $$(CFLAGS) $$(LDFLAGS) -Wl,--gc-sections -o $$@ $$^ $$($1_LIBS)
+endef
+$(foreach folder,$(FOLDERS),$(eval $(call program,$(folder))))
+
+# Two flavours of object: obj/ for the product, and san/ for unit tests and fuzzers.
+obj_CC = $(CC) $(CFLAGS) -ffunction-sections -fdata-sections
+san_CC = $(CLANG) $(SANITIZE) -fsanitize=fuzzer-no-link
+define flavour
+$(B)/$1/%.o: %.c | $(PROTO_HEADERS)
+	$$(call say,CC) $$($1_CC) $$(SOURCE_FLAGS) -MD -MP -c -o $$@ $$<
+$(B)/$1/%.pb-c.o: $(B)/gen/%.pb-c.c | $(PROTO_HEADERS)
+	$$(call say,CC) $$($1_CC) -I$(B)/gen -MD -MP -c -o $$@ $$<
+$(B)/$1/%.a: $$$$(filter-out $$$$(@:.a=/main.o),$$$$(call objects,$1,$$$$*))
+	$$(call say,AR) rm -f $$@; $$(AR) rcs $$@ $$^
+$(call objects,$1,node): | $(SKELETONS)
+endef
+$(foreach name,obj san,$(eval $(call flavour,$(name))))
+
+$(B)/gen/%.pb-c.c $(B)/gen/%.pb-c.h: %.proto
+	$(call say,PROTO) protoc-c --c_out=$(B)/gen $<
+
+BPF_FLAGS = -target bpf -O2 -g -I. -I/usr/include/$(shell $(CC) -dumpmachine) -Wall -Wextra
+$(B)/bpf/%.o: proxy/bpf/%.c
+	$(call say,BPF) $(CLANG) $(BPF_FLAGS) $(if $(WERROR),-Werror) -MD -MP -c -o $@ $<
+$(B)/gen/%.skel.h: $(B)/bpf/%.o
+	$(call say,SKEL) $(BPFTOOL) gen skeleton $< name $*_bpf >$@
+
+-include $(shell find $(B)/obj $(B)/san $(B)/bpf -name '*.d' 2>/dev/null)
+
+# ---- What is shipped ----
+
+runtime-root: $(B)/bin/$(agent_NAME)
+	@hack/runtime-root $< $(B)/runtime-root
+
+images: all runtime-root
+	@hack/images
+
+install: all
+	install -D -t $(DESTDIR)$(PREFIX)/bin $(filter-out %/$(agent_NAME),$(PROGRAMS))
+	install -D -t $(DESTDIR)$(PREFIX)/lib/sunaba $(B)/bin/$(agent_NAME)
+
+# ---- Tests: test/unit/FOLDER/NAME.c and test/fuzz/FOLDER/NAME.c link against FOLDER and lib ----
+
+UNITS = $(patsubst test/%.c,$(B)/%.test,$(wildcard test/unit/*/*.c))
+FUZZERS = $(patsubst test/%.c,$(B)/%.fuzz,$(wildcard test/fuzz/*/*.c))
+TESTED = $$(B)/san/$$(*D).a $(B)/san/lib.a
+TEST_LIBS = -Wl,--as-needed $(call libs,$(PACKAGES) cmocka)
+
+$(B)/unit/%.test: $(B)/san/test/unit/%.o $(TESTED)
+	$(call say,LINK) $(CLANG) $(SANITIZE) -o $@ $^ $(TEST_LIBS)
+$(B)/fuzz/%.fuzz: $(B)/san/test/fuzz/%.o $(TESTED)
+	$(call say,LINK) $(CLANG) $(SANITIZE) -fsanitize=fuzzer -o $@ $^ $(TEST_LIBS)
+$(filter $(B)/san/test/unit/node/%,$(UNITS:$(B)/%.test=$(B)/san/test/%.o)): | $(SKELETONS)
+
+test-programs: all runtime-root $(UNITS) $(FUZZERS)
+
+test test-all:
+	@hack/deps test
+	@$(SUBMAKE) WERROR=1 test-programs
+	@hack/test $(if $(filter test-all,$@),--all)
+
+demo:
+	@hack/deps build
+	@hack/demo
+
+bench:
+	@hack/deps build
+	@hack/bench
+
+# ---- Linters ----
+
+C_FILES = $(shell find lib $(FOLDERS) test -name '*.[ch]' 2>/dev/null)
+SCRIPTS = $(shell grep -rIlE '^.!/.*\b$1' hack .ci)
+FILES = $(filter %.c,$(C_FILES))
+
+lint:
+	@hack/deps test
+	@$(SUBMAKE) lint-format lint-tidy lint-ruff lint-mypy lint-shell
+lint-format:
+	clang-format --dry-run --Werror $(C_FILES)
+lint-tidy tidy: $(FILES:%.c=$(B)/tidy/%.ok)
+lint-ruff:
+	$(VENV)/bin/ruff check . $(call SCRIPTS,python3)
+	$(VENV)/bin/ruff format --check . $(call SCRIPTS,python3)
+lint-mypy:
+	$(VENV)/bin/mypy --scripts-are-modules $(sort $(shell find hack -name '*.py') $(call SCRIPTS,python3))
+lint-shell:
+	shellcheck -x $(call SCRIPTS,(ba)?sh)
+
+# The object stands for the file's headers, and proves that it compiles.
+$(B)/tidy/%.ok: $(B)/san/%.o .clang-tidy
+	$(call say,TIDY) clang-tidy --quiet $*.c -- $(SOURCE_FLAGS) -fno-caret-diagnostics && touch $@
+$(B)/tidy/proxy/bpf/%.ok: $(B)/bpf/%.o .clang-tidy
+	$(call say,TIDY) clang-tidy --quiet proxy/bpf/$*.c -- $(BPF_FLAGS) -fno-caret-diagnostics && touch $@
+
+format:
+	clang-format -i $(C_FILES)
+	$(VENV)/bin/ruff format . $(call SCRIPTS,python3)
+
+clean:
+	rm -rf $(B)
+
+.PHONY: all runtime-root images install test-programs test test-all demo bench format clean \
+	lint lint-format lint-tidy tidy lint-ruff lint-mypy lint-shell

@@ -1,0 +1,96 @@
+#include "lib/flags.h"
+
+#include "lib/text.h"
+#include "lib/version.h"
+
+#include <ctype.h>
+#include <limits.h>
+#include <stdio.h>
+
+#define EXIT_USAGE 2
+
+static _Noreturn void refuse(const char *what, const char *problem)
+{
+	fprintf(stderr, "%s: %s %s (see --help)\n", program_invocation_short_name, what, problem);
+	exit(EXIT_USAGE);
+}
+
+static void assign(const struct flag *flag, const char *source, const char *value)
+{
+	uint64_t number;
+
+	if (flag->text) {
+		*flag->text = value;
+	} else if (flag->number) {
+		if (text_to_uint(span_from(value), UINT_MAX, &number) < 0)
+			refuse(source, "takes a whole number");
+		*flag->number = number;
+	} else {
+		if (!text_equal(value, "true") && !text_equal(value, "false"))
+			refuse(source, "takes true or false");
+		*flag->toggle = text_equal(value, "true");
+	}
+}
+
+static void read_variable(const struct flag *flag)
+{
+	char name[64];
+	const char *value;
+
+	text_print(name, sizeof(name), "SUNABA_%s", flag->name);
+	for (char *c = name; *c; c++)
+		*c = *c == '-' ? '_' : (char)toupper(*c);
+	value = getenv(name);
+	if (value)
+		assign(flag, name, value);
+}
+
+static _Noreturn void print_help(const char *usage, const struct flag *flags)
+{
+	printf("Usage: %s\n\nEach flag --like-this is also the variable SUNABA_LIKE_THIS.\n\n",
+	       usage);
+	for (const struct flag *flag = flags; flag->name; flag++) {
+		printf("  --%-22s %s", flag->name, flag->help);
+		if (flag->text && !text_empty(*flag->text))
+			printf(" [%s]", *flag->text);
+		else if (flag->number)
+			printf(" [%u]", *flag->number);
+		putchar('\n');
+	}
+	exit(EXIT_SUCCESS);
+}
+
+void flags_parse(const char *usage, const struct flag *flags, int argc, char **argv)
+{
+	const struct flag *flag;
+
+	for (flag = flags; flag->name; flag++)
+		read_variable(flag);
+
+	for (int i = 1; i < argc; i++) {
+		const char *word = argv[i], *name = text_after(word, "--"), *rest = NULL;
+
+		if (text_equal(name, "help"))
+			print_help(usage, flags);
+		if (text_equal(name, "version")) {
+			puts(SUNABA_VERSION);
+			exit(EXIT_SUCCESS);
+		}
+		for (flag = flags; flag->name; flag++) {
+			rest = text_after(name, flag->name);
+			if (rest && (*rest == '\0' || *rest == '='))
+				break;
+		}
+		if (!flag->name || !rest)
+			refuse(word, "is not a flag of this program");
+
+		if (*rest == '=')
+			assign(flag, word, rest + 1);
+		else if (flag->toggle)
+			assign(flag, word, "true");
+		else if (++i < argc)
+			assign(flag, word, argv[i]);
+		else
+			refuse(word, "needs a value");
+	}
+}

@@ -1,0 +1,27 @@
+/* What is the same in every VM, and so lets any clone of a template run unchanged. */
+#pragma once
+
+/* A link-local /30 that no CNI, cloud or node-local DNS is known to use. */
+#define GUEST_ADDRESS "169.254.83.2"
+#define GUEST_ADDRESS_HOST_ORDER 0xa9fe5302U
+#define GATEWAY_ADDRESS "169.254.83.1"
+#define GATEWAY_ADDRESS_HOST_ORDER 0xa9fe5301U
+#define GUEST_PREFIX_LENGTH 30
+#define GUEST_MAC "02:53:4e:42:00:02"
+#define GUEST_MAC_BYTES 0x02, 0x53, 0x4e, 0x42, 0x00, 0x02
+#define GATEWAY_MAC "02:53:4e:42:00:01"
+#define GATEWAY_MAC_BYTES 0x02, 0x53, 0x4e, 0x42, 0x00, 0x01
+#define GUEST_MTU 1500
+
+/* virtio-serial ports. Both carry ttrpc; stdio and files go over the second. */
+#define GUEST_CONTROL_PORT "sunaba.control"
+#define GUEST_BULK_PORT "sunaba.bulk"
+/* The most stdio or file data in one message. */
+#define GUEST_CHUNK_SIZE (64 * 1024)
+
+/* The pod's writable disk, which the agent mounts at boot. */
+#define GUEST_DISK "/run/sunaba/disk"
+/* The tmpfs that CopyFile writes to, at the path that Kata uses. */
+#define GUEST_FILES "/run/kata-containers/shared/containers"
+/* Mount points: roots, and volumes that containers share. */
+#define GUEST_MOUNTS "/run/kata-containers"

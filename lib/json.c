@@ -1,0 +1,44 @@
+#include "lib/json.h"
+
+#include "lib/text.h"
+
+json_t *json_walk(const json_t *object, const char *const *keys)
+{
+	json_t *value = (json_t *)object;
+
+	for (; value && *keys; keys++)
+		value = json_object_get(value, *keys);
+	return value;
+}
+
+bool json_has_text(const json_t *array, const char *text)
+{
+	for (size_t i = 0; i < json_array_size(array); i++)
+		if (text_equal(json_string_value(json_array_get(array, i)), text))
+			return true;
+	return false;
+}
+
+json_t *json_escaped(struct span bytes)
+{
+	char text[1024];
+
+	text_escape(text, sizeof(text), bytes);
+	return json_string(text);
+}
+
+static int append_piece(const char *piece, size_t len, void *out)
+{
+	return buf_append(out, SPAN(piece, len)) < 0 ? -1 : 0;
+}
+
+int json_append_to(struct buf *out, const json_t *value)
+{
+	size_t len = out->len;
+
+	if (json_dump_callback(value, append_piece, out, JSON_COMPACT | JSON_ENCODE_ANY) < 0) {
+		out->len = len;
+		return -ENOMEM;
+	}
+	return 0;
+}

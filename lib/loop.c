@@ -1,0 +1,186 @@
+#include "lib/loop.h"
+
+#include <signal.h>
+#include <uv.h>
+
+struct watch {
+	uv_poll_t handle;
+	unsigned events;
+	watch_fn *fn;
+	void *ctx;
+};
+
+struct timer {
+	uv_timer_t handle;
+	timer_fn *fn;
+	void *ctx;
+};
+
+struct signal_handler {
+	uv_signal_t handle;
+	timer_fn *fn;
+	void *ctx;
+};
+
+void loop_run(void)
+{
+	uv_run(uv_default_loop(), UV_RUN_DEFAULT);
+}
+
+void loop_stop(void)
+{
+	uv_stop(uv_default_loop());
+}
+
+/* A timer can settle the matter just before libuv goes to sleep. */
+static void stop_if_done(uv_prepare_t *handle)
+{
+	if (*(const bool *)handle->data)
+		loop_stop();
+}
+
+void loop_run_until(const bool *done)
+{
+	static uv_prepare_t check;
+
+	if (!check.loop) {
+		uv_prepare_init(uv_default_loop(), &check);
+		uv_unref((uv_handle_t *)&check);
+	}
+	check.data = (void *)done;
+	uv_prepare_start(&check, stop_if_done);
+	while (!*done && uv_run(uv_default_loop(), UV_RUN_ONCE))
+		continue;
+	uv_prepare_stop(&check);
+}
+
+void loop_settle(void)
+{
+	uv_run(uv_default_loop(), UV_RUN_NOWAIT);
+}
+
+/* Each handle is the first member of its object. */
+static void free_handle(uv_handle_t *handle)
+{
+	free(handle);
+}
+
+static void on_poll(uv_poll_t *handle, int status, int ready)
+{
+	struct watch *watch = (struct watch *)handle;
+	unsigned events =
+		(ready & UV_READABLE ? WATCH_READ : 0) | (ready & UV_WRITABLE ? WATCH_WRITE : 0);
+
+	/* libuv stops a handle on POLLERR. Undo that: the owner decides what an error means. */
+	if (status < 0) {
+		events = watch->events;
+		watch->events = 0;
+		watch_set(watch, events);
+	}
+	watch->fn(watch->ctx, events);
+}
+
+struct watch *watch_new(int fd, watch_fn *fn, void *ctx)
+{
+	auto_free struct watch *watch = calloc(1, sizeof(*watch));
+
+	if (!watch || uv_poll_init(uv_default_loop(), &watch->handle, fd) < 0)
+		return NULL;
+	watch->fn = fn;
+	watch->ctx = ctx;
+	return take_ptr(&watch);
+}
+
+void watch_set(struct watch *watch, unsigned events)
+{
+	int wanted =
+		(events & WATCH_READ ? UV_READABLE : 0) | (events & WATCH_WRITE ? UV_WRITABLE : 0);
+
+	if (events == watch->events)
+		return;
+	watch->events = events;
+	if (wanted)
+		uv_poll_start(&watch->handle, wanted, on_poll);
+	else
+		uv_poll_stop(&watch->handle);
+}
+
+void watch_free(struct watch *watch)
+{
+	if (watch)
+		uv_close((uv_handle_t *)&watch->handle, free_handle);
+}
+
+static void on_timer(uv_timer_t *handle)
+{
+	struct timer *timer = (struct timer *)handle;
+
+	timer->fn(timer->ctx);
+}
+
+struct timer *timer_new(timer_fn *fn, void *ctx)
+{
+	auto_free struct timer *timer = calloc(1, sizeof(*timer));
+
+	if (!timer || uv_timer_init(uv_default_loop(), &timer->handle) < 0)
+		return NULL;
+	timer->fn = fn;
+	timer->ctx = ctx;
+	return take_ptr(&timer);
+}
+
+void timer_start(struct timer *timer, uint64_t delay_ms)
+{
+	uv_timer_start(&timer->handle, on_timer, delay_ms, 0);
+}
+
+void timer_stop(struct timer *timer)
+{
+	uv_timer_stop(&timer->handle);
+}
+
+bool timer_running(const struct timer *timer)
+{
+	return uv_is_active((const uv_handle_t *)&timer->handle);
+}
+
+void timer_free(struct timer *timer)
+{
+	if (timer)
+		uv_close((uv_handle_t *)&timer->handle, free_handle);
+}
+
+static void on_signal(uv_signal_t *handle, UNUSED int signal)
+{
+	struct signal_handler *handler = (struct signal_handler *)handle;
+
+	handler->fn(handler->ctx);
+}
+
+int loop_on_signal(int signal, timer_fn *fn, void *ctx)
+{
+	auto_free struct signal_handler *handler = calloc(1, sizeof(*handler));
+	int r;
+
+	if (!handler)
+		return -ENOMEM;
+	handler->fn = fn;
+	handler->ctx = ctx;
+	r = uv_signal_init(uv_default_loop(), &handler->handle);
+	if (r < 0)
+		return r;
+	return uv_signal_start(&take_ptr(&handler)->handle, on_signal, signal);
+}
+
+static void stop(UNUSED void *ctx)
+{
+	loop_stop();
+}
+
+int loop_stop_on_signals(void)
+{
+	int r = loop_on_signal(SIGTERM, stop, NULL);
+
+	signal(SIGPIPE, SIG_IGN);
+	return r < 0 ? r : loop_on_signal(SIGINT, stop, NULL);
+}

@@ -1,0 +1,61 @@
+/*
+ * A buffered byte stream on the event loop: a socket, a serial port or a TLS connection. Over a
+ * unix socket it also carries descriptors. Callbacks come only from the loop, never from inside a
+ * call, and any of them may free the stream.
+ */
+#pragma once
+
+#include "lib/buf.h"
+#include "lib/error.h"
+
+#include <sys/types.h>
+
+#define STREAM_MAX_FDS 16
+
+struct stream;
+
+struct stream_handler {
+	/*
+	 * Offers all that is buffered. Returns how much it used, 0 to wait for more, or a negative
+	 * errno, with a message in err, to close. Called again for as long as it uses something.
+	 */
+	ssize_t (*input)(void *ctx, struct span bytes, struct error *err);
+	/* The last callback. The end of input is ECONNRESET. The owner still frees the stream. */
+	void (*closed)(void *ctx, const struct error *why);
+	size_t max_input;  /* closes when this much is buffered and input() wants more */
+	size_t max_output; /* closes when the peer leaves this much unread */
+	bool secret;	   /* wipe the buffers */
+	bool takes_fds;	   /* otherwise descriptors that arrive are dropped */
+};
+
+/* A layer between the stream and its descriptor. */
+struct stream_filter {
+	/* As read(2) and write(2), but with -errno. With -EAGAIN, *wait is the WATCH_ event needed.
+	 */
+	ssize_t (*read)(void *state, void *out, size_t len, unsigned *wait, struct error *err);
+	ssize_t (*write)(void *state, struct span bytes, unsigned *wait, struct error *err);
+	/* Whether read() has input that polling would not show. */
+	bool (*pending)(void *state);
+	void (*free)(void *state);
+};
+
+/* Takes the descriptor, also when it fails. */
+struct stream *stream_new(int fd, const struct stream_handler *handler, void *ctx);
+void stream_free(struct stream *stream);
+DEFINE_CLEANUP(struct stream *, stream_free)
+
+int stream_fd(const struct stream *stream);
+/* Takes the state. Call it before the loop next runs. */
+void stream_set_filter(struct stream *stream, const struct stream_filter *filter, void *state);
+
+/* These queue their bytes. A failure closes the stream, later, so callers need not check. */
+void stream_write(struct stream *stream, struct span bytes);
+/* Sends copies of the descriptors, to arrive no later than the first of the bytes. */
+void stream_write_fds(struct stream *stream, struct span bytes, const int *fds, size_t n_fds);
+void stream_fail(struct stream *stream, const struct error *why);
+
+/* Writes what it can now, without blocking: for a process that is about to exit. */
+void stream_flush(struct stream *stream);
+size_t stream_queued(const struct stream *stream);
+/* The oldest descriptor received and not yet taken, or -1. */
+int stream_take_fd(struct stream *stream);

@@ -1,0 +1,101 @@
+#include "lib/tls.h"
+
+#include "lib/loop.h"
+
+#include <openssl/err.h>
+
+const char *tls_reason(void)
+{
+	const char *reason = ERR_reason_error_string(ERR_peek_last_error());
+
+	ERR_clear_error();
+	return reason ? reason : "unknown TLS error";
+}
+
+static ssize_t outcome(SSL *ssl, int result, size_t n, unsigned *wait, struct error *err)
+{
+	long verdict;
+
+	switch (SSL_get_error(ssl, result)) {
+	case SSL_ERROR_NONE:
+		return (ssize_t)n;
+	case SSL_ERROR_WANT_READ:
+		*wait = WATCH_READ;
+		return -EAGAIN;
+	case SSL_ERROR_WANT_WRITE:
+		*wait = WATCH_WRITE;
+		return -EAGAIN;
+	case SSL_ERROR_ZERO_RETURN:
+		return error_msg(err, ECONNRESET, "connection closed");
+	case SSL_ERROR_SYSCALL:
+		return error_set(err, errno ? errno : ECONNRESET, "TLS");
+	default:
+		verdict = SSL_get_verify_result(ssl);
+		if (verdict == X509_V_OK)
+			return tls_error(err, "TLS");
+		return error_msg(err, EPROTO, "the peer's certificate: %s",
+				 X509_verify_cert_error_string(verdict));
+	}
+}
+
+static ssize_t tls_read(void *ssl, void *out, size_t len, unsigned *wait, struct error *err)
+{
+	size_t n = 0;
+	int result;
+
+	ERR_clear_error();
+	result = SSL_read_ex(ssl, out, len, &n);
+	return outcome(ssl, result, n, wait, err);
+}
+
+static ssize_t tls_write(void *ssl, struct span bytes, unsigned *wait, struct error *err)
+{
+	size_t n = 0;
+	int result;
+
+	ERR_clear_error();
+	result = SSL_write_ex(ssl, bytes.ptr, bytes.len, &n);
+	return outcome(ssl, result, n, wait, err);
+}
+
+static bool tls_pending(void *ssl)
+{
+	return SSL_pending(ssl) > 0;
+}
+
+static void tls_free(void *ssl)
+{
+	SSL_free(ssl);
+}
+
+static int start(struct stream *stream, SSL_CTX *context, const char *name, struct error *err)
+{
+	static const struct stream_filter filter = { tls_read, tls_write, tls_pending, tls_free };
+	auto_with(SSL_free) SSL *ssl = SSL_new(context);
+
+	if (!ssl || !SSL_set_fd(ssl, stream_fd(stream)) ||
+	    !SSL_set_min_proto_version(ssl, TLS1_3_VERSION) ||
+	    (name && (!SSL_set1_host(ssl, name) || !SSL_set_tlsext_host_name(ssl, name))))
+		return tls_error(err, "set up TLS");
+	SSL_set_mode(ssl, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
+	/* Messages carry their own length, so a cut cannot pass for an end. */
+	SSL_set_options(ssl, SSL_OP_IGNORE_UNEXPECTED_EOF | SSL_OP_CLEANSE_PLAINTEXT);
+	if (name) {
+		SSL_set_verify(ssl, SSL_VERIFY_PEER, NULL);
+		SSL_set_connect_state(ssl);
+	} else {
+		SSL_set_accept_state(ssl);
+	}
+	stream_set_filter(stream, &filter, take_ptr(&ssl));
+	return 0;
+}
+
+int tls_accept(struct stream *stream, SSL_CTX *context, struct error *err)
+{
+	return start(stream, context, NULL, err);
+}
+
+int tls_connect(struct stream *stream, SSL_CTX *context, const char *name, struct error *err)
+{
+	return start(stream, context, name, err);
+}

@@ -1,0 +1,21 @@
+/* TLS under a stream, for the links between our programs. */
+#pragma once
+
+#include "lib/stream.h"
+
+#include <openssl/ssl.h>
+
+DEFINE_CLEANUP(BIO *, BIO_free)
+DEFINE_CLEANUP(EVP_PKEY *, EVP_PKEY_free)
+DEFINE_CLEANUP(SSL *, SSL_free)
+DEFINE_CLEANUP(SSL_CTX *, SSL_CTX_free)
+DEFINE_CLEANUP(X509 *, X509_free)
+
+/* "what: OpenSSL's reason". Empties OpenSSL's error queue and returns -EPROTO. */
+#define tls_error(err, ...) error_with(err, EPROTO, tls_reason(), __VA_ARGS__)
+const char *tls_reason(void);
+
+/* The handshake happens by itself; what is written meanwhile waits for it. */
+int tls_accept(struct stream *stream, SSL_CTX *context, struct error *err);
+/* Demands a certificate for the name, under the context's roots. */
+int tls_connect(struct stream *stream, SSL_CTX *context, const char *name, struct error *err);

@@ -1,0 +1,44 @@
+/*
+ * Egress for the pods of this node. A gate is one pod's way out: its entries in the eBPF maps and
+ * its attachment in the proxy, changed together and in an order that never opens more than a plan
+ * allows.
+ */
+#pragma once
+
+#include "lib/attachment.h"
+#include "lib/error.h"
+#include "lib/json.h"
+
+struct gates_config {
+	const char *proxy_program;
+	const char *pin_directory; /* on a bpffs */
+	const char *resolv_conf;   /* names the cluster's DNS */
+	const char *public_roots;  /* a PEM file */
+	const char
+		*upstream_roots; /* the operator's, in a PEM file that may be missing or change */
+	int audit_fd;
+	bool debug;
+};
+
+/* Loads the filter with every gate shut, and starts the proxy, which it then keeps running. */
+int gates_start(const struct gates_config *config, struct error *err);
+/* Shuts every gate and ends the proxy. Gates are freed first. */
+void gates_stop(void);
+/* Takes a reference to the controller's "authority" message. */
+void gates_set_authority(json_t *authority);
+
+struct gate;
+/* The plan of that generation is in force. Comes from the loop, never from inside a call. */
+typedef void gate_applied_fn(void *ctx, json_int_t generation);
+
+/* Puts the filter on the tap, shut. Copies the descriptors. */
+int gate_new(unsigned index, const int fds[ATTACHMENT_FDS], gate_applied_fn *fn, void *ctx,
+	     struct gate **ret, struct error *err);
+/*
+ * Takes a reference to the plan. If it cannot be put in force, the gate shuts, the cause is
+ * returned and no callback follows. Of several plans in quick succession, only the last need be
+ * reported.
+ */
+int gate_apply(struct gate *gate, json_t *plan, struct error *err);
+/* Shuts the gate and leaves nothing of it in the maps or the proxy. */
+void gate_free(struct gate *gate);
