@@ -54,6 +54,7 @@ SKELETONS = $(BPF_SOURCES:proxy/bpf/%.c=$(B)/gen/%.skel.h)
 sources = $(wildcard $1/*.c) \
 	$(if $(filter lib,$1),$(wildcard lib/kube/*.c) $(PROTOS:.proto=.pb-c.c))
 objects = $(patsubst %.c,$(B)/$1/%.o,$(call sources,$2))
+members = $(filter-out %/main.o,$(call objects,$1,$2))
 
 all: $(PROGRAMS)
 
@@ -71,7 +72,7 @@ $(B)/$1/%.o: %.c | $(PROTO_HEADERS)
 	$$(call say,CC) $$($1_CC) $$(SOURCE_FLAGS) -MD -MP -c -o $$@ $$<
 $(B)/$1/%.pb-c.o: $(B)/gen/%.pb-c.c | $(PROTO_HEADERS)
 	$$(call say,CC) $$($1_CC) -I$(B)/gen -MD -MP -c -o $$@ $$<
-$(B)/$1/%.a: $$$$(filter-out $$$$(@:.a=/main.o),$$$$(call objects,$1,$$$$*))
+$(B)/$1/%.a: $$$$(call members,$1,$$$$*)
 	$$(call say,AR) rm -f $$@; $$(AR) rcs $$@ $$^
 $(call objects,$1,node): | $(SKELETONS)
 endef
