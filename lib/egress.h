@@ -10,6 +10,10 @@
 #define EGRESS_MAX_RULES 256
 #define EGRESS_MAX_HOSTS 1024
 #define EGRESS_MAX_CIDRS 256
+/* In bytes. */
+#define EGRESS_MAX_METHOD 32
+#define EGRESS_MAX_PATH 256
+#define EGRESS_MAX_BEARER 16384
 
 /* IPv4, in host order, both ends included. */
 struct address_range {
@@ -66,3 +70,9 @@ bool egress_rule_has_port(const struct egress_rule *rule, uint16_t port);
 int egress_parse_cidr(const char *text, struct address_range *ret, struct error *err);
 int egress_check_method(const char *method, struct error *err);
 int egress_check_path(const char *glob, struct error *err);
+/*
+ * Finds the token in a Secret's value, less the byte-order mark and final line end that a file may
+ * have been saved with. The message never quotes the value. To egress_parse(), a bearer that has
+ * not been through this is unavailable.
+ */
+int egress_parse_bearer(struct span value, struct span *ret, struct error *err);
