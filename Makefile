@@ -39,9 +39,10 @@ LDFLAGS ?= -Wl,-z,relro,-z,now
 WARNINGS = -Wall -Wextra -Wshadow -Wformat=2 -Wvla -Wstrict-prototypes -Wmissing-prototypes \
 	-Wundef $(if $(WERROR),-Werror)
 # gnu11 is C11 plus the cleanup attribute's companions: statement expressions and typeof.
+# It also defines `linux`, which is the name of a field in the OCI messages.
 # HASH_NONFATAL_OOM stops uthash from exiting when it cannot allocate.
-SOURCE_FLAGS = -std=gnu11 -D_GNU_SOURCE -DHASH_NONFATAL_OOM=1 -I. -isystem $(B)/gen $(WARNINGS) \
-	$(PACKAGE_FLAGS) $(CPPFLAGS)
+SOURCE_FLAGS = -std=gnu11 -Ulinux -D_GNU_SOURCE -DHASH_NONFATAL_OOM=1 -I. -isystem $(B)/gen \
+	$(WARNINGS) $(PACKAGE_FLAGS) $(CPPFLAGS)
 PACKAGE_FLAGS := $(shell pkg-config --cflags $(PACKAGES) 2>/dev/null)
 SANITIZE = -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
 
@@ -71,7 +72,7 @@ define flavour
 $(B)/$1/%.o: %.c | $(PROTO_HEADERS)
 	$$(call say,CC) $$($1_CC) $$(SOURCE_FLAGS) -MD -MP -c -o $$@ $$<
 $(B)/$1/%.pb-c.o: $(B)/gen/%.pb-c.c | $(PROTO_HEADERS)
-	$$(call say,CC) $$($1_CC) -I$(B)/gen -MD -MP -c -o $$@ $$<
+	$$(call say,CC) $$($1_CC) -Ulinux -I$(B)/gen -MD -MP -c -o $$@ $$<
 $(B)/$1/%.a: $$$$(call members,$1,$$$$*)
 	$$(call say,AR) rm -f $$@; $$(AR) rcs $$@ $$^
 $(call objects,$1,node): | $(SKELETONS)
