@@ -1,0 +1,15 @@
+/*
+ * From the OCI runtime configuration's JSON to the messages that the agent takes. What only means
+ * something on the host is dropped: hooks, the paths of namespaces and cgroups, CPU sets, and
+ * security labels.
+ */
+#pragma once
+
+#include "lib/error.h"
+#include "lib/proto/kata_oci.pb-c.h"
+
+#include <jansson.h>
+
+/* Free the results with protobuf_c_message_free_unpacked(&message->base, NULL). */
+int oci_spec_parse(const json_t *config, Grpc__Spec **ret, struct error *err);
+int oci_process_parse(const json_t *process, Grpc__Process **ret, struct error *err);
