@@ -7,8 +7,15 @@
 
 #include "lib/error.h"
 #include "lib/proto/kata_oci.pb-c.h"
+#include "lib/span.h"
 
 #include <jansson.h>
+
+/*
+ * Parses JSON that may hold unsigned 64-bit numbers, such as an unlimited rlimit, which jansson
+ * alone refuses. They become the negative integers with the same bits.
+ */
+int oci_load(struct span text, json_t **ret, struct error *err);
 
 /* Free the results with protobuf_c_message_free_unpacked(&message->base, NULL). */
 int oci_spec_parse(const json_t *config, Grpc__Spec **ret, struct error *err);
