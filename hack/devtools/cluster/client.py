@@ -1,0 +1,67 @@
+"""Talks to the running cluster from outside its namespaces."""
+
+import json
+import subprocess
+import tarfile
+from pathlib import Path
+from typing import Any
+
+from devtools import oci
+from devtools.paths import HACK
+from devtools.process import Arg, Failure, run, tail, wait_for
+from devtools.progress import step
+
+RUN = (str(HACK / "cluster"), "run")
+CTR = (*RUN, "ctr", "--namespace=k8s.io")
+
+
+def kubectl(*args: Arg, stdin: str = "") -> str:
+    return run(*RUN, "kubectl", *args, stdin=stdin)
+
+
+def get(*args: str) -> Any:
+    return json.loads(kubectl("get", "--output=json", *args))
+
+
+def apply(*objects: dict[str, Any]) -> None:
+    document = {"apiVersion": "v1", "kind": "List", "items": objects}
+    kubectl("apply", "--filename=-", stdin=json.dumps(document))
+
+
+def config_map(namespace: str, name: str, data: dict[str, str]) -> dict[str, Any]:
+    metadata = {"namespace": namespace, "name": name}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
+
+
+def has_condition(item: Any, kind: str) -> bool:
+    conditions = item.get("status", {}).get("conditions", [])
+    return any(each["type"] == kind and each["status"] == "True" for each in conditions)
+
+
+def import_image(archive: Path) -> oci.Image:
+    """Gives the node an image, sending only the layers that it lacks."""
+    image = oci.read_archive(archive)
+    wait_for("containerd", lambda: run(*CTR, "--connect-timeout=1s", "version"), timeout=60)
+    if image.digest in run(*CTR, "images", "list", f"name=={image.name}"):
+        return image
+
+    present = {oci.blob_path(digest) for digest in run(*CTR, "content", "list", "-q").split()}
+    command = [*CTR, "images", "import", "-"]
+    pipe = subprocess.PIPE
+    with (
+        step(f"Importing {image.name}"),
+        tarfile.open(archive) as source,
+        subprocess.Popen(command, stdin=pipe, stdout=subprocess.DEVNULL, stderr=pipe) as ctr,
+    ):
+        assert ctr.stdin
+        try:
+            with oci.open_tar_stream(ctr.stdin) as stream:
+                for member in source:
+                    if member.name not in present:
+                        stream.addfile(member, source.extractfile(member))
+        except BrokenPipeError:
+            pass  # ctr says why below
+        _, said = ctr.communicate()
+    if ctr.returncode != 0:
+        raise Failure(f"cannot import {archive}:\n{tail(said.decode())}")
+    return image

@@ -1,0 +1,138 @@
+"""Finds the cluster's programs, or unpacks them into the cache. Nothing is installed."""
+
+import hashlib
+import shutil
+import tarfile
+import urllib.request
+from itertools import chain
+from pathlib import Path
+
+from devtools import oci
+from devtools.cache import cached
+from devtools.paths import HACK
+from devtools.process import Failure, run
+
+KUBERNETES_VERSION = "1.34.3"
+KUBERNETES_RELEASE = f"https://dl.k8s.io/release/v{KUBERNETES_VERSION}/bin/linux/amd64"
+KUBERNETES_PROGRAMS = (
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-proxy",
+    "kube-scheduler",
+    "kubectl",
+    "kubelet",
+)
+
+COREDNS_VERSION = "1.8.4"
+COREDNS_RELEASE = (
+    f"https://github.com/coredns/coredns/releases/download/v{COREDNS_VERSION}"
+    f"/coredns_{COREDNS_VERSION}_linux_amd64.tgz"
+)
+
+# The files that the cluster uses, by suite and package. All of them run on Debian 12's libraries,
+# which Debian 13's runc would not.
+DEBIAN_FILES = {
+    "trixie": {
+        "busybox-static": ["usr/bin/busybox"],
+        "catatonit": ["usr/bin/catatonit"],
+        "containerd": ["usr/bin/containerd", "usr/bin/containerd-shim-runc-v2", "usr/bin/ctr"],
+        "containernetworking-plugins": [
+            f"usr/lib/cni/{plugin}" for plugin in ("host-local", "loopback", "portmap", "ptp")
+        ],
+        "etcd-server": ["usr/bin/etcd"],
+    },
+    "bookworm": {"runc": ["usr/sbin/runc"]},
+}
+
+
+def mmdebstrap(suite: str, target: Path, variant: str, packages: list[str], *options: str) -> None:
+    mirror = run(HACK / "debian-mirror").split()
+    # In a mount namespace, so that an interrupted run leaves nothing mounted.
+    run(
+        *("unshare", "--mount", "mmdebstrap", "--mode=root", f"--variant={variant}"),
+        f"--include={','.join(packages)}",
+        '--aptopt=Acquire::Retries "3"',
+        *options,
+        *(suite, target, *mirror),
+        env={"TMPDIR": str(target.parent)},
+    )
+
+
+def from_debian() -> Path:
+    """A directory with DEBIAN_FILES in bin/ and cni/."""
+
+    def build(directory: Path) -> None:
+        for suite, packages in DEBIAN_FILES.items():
+            root = directory / suite
+            mmdebstrap(suite, root, "extract", list(packages))
+            for file in chain(*packages.values()):
+                folder = directory / ("cni" if "/cni/" in file else "bin")
+                folder.mkdir(exist_ok=True)
+                shutil.copy(root / file, folder)
+            shutil.rmtree(root)
+
+    title = "Fetching etcd, containerd, runc and CNI plugins"
+    return cached("debian-programs", DEBIAN_FILES, title, build)
+
+
+def kubernetes() -> list[Path]:
+    """A partial set on PATH, such as a lone kubectl, is passed over: versions should match."""
+    on_path = [Path(path) for name in KUBERNETES_PROGRAMS if (path := shutil.which(name))]
+    if len(on_path) == len(KUBERNETES_PROGRAMS):
+        return [path.absolute() for path in on_path]
+
+    def build(directory: Path) -> None:
+        if shutil.which("micromamba"):
+            parts = ("client", "node", "server")
+            packages = [f"kubernetes-{part}={KUBERNETES_VERSION}" for part in parts]
+            _from_conda_forge(directory, packages, KUBERNETES_PROGRAMS)
+            return
+        for name in KUBERNETES_PROGRAMS:
+            download(f"{KUBERNETES_RELEASE}/{name}", directory / name)
+            (directory / name).chmod(0o755)
+
+    title = f"Fetching Kubernetes {KUBERNETES_VERSION}"
+    directory = cached("kubernetes", (KUBERNETES_VERSION, KUBERNETES_PROGRAMS), title, build)
+    return [directory / name for name in KUBERNETES_PROGRAMS]
+
+
+def coredns() -> Path:
+    def build(directory: Path) -> None:
+        if shutil.which("micromamba"):
+            _from_conda_forge(directory, [f"coredns={COREDNS_VERSION}"], ("coredns",))
+            return
+        archive = directory / "release.tgz"
+        download(COREDNS_RELEASE, archive)
+        with tarfile.open(archive) as tar:
+            (directory / "coredns").write_bytes(oci.read_member(tar, "coredns"))
+        (directory / "coredns").chmod(0o755)
+        archive.unlink()
+
+    return cached("coredns", COREDNS_VERSION, "Fetching CoreDNS", build) / "coredns"
+
+
+def download(url: str, target: Path) -> None:
+    """Fetches a file and checks it against the checksum published beside it."""
+    try:
+        with urllib.request.urlopen(f"{url}.sha256", timeout=60) as response:
+            expected = response.read().decode().strip().partition(" ")[0]
+        with urllib.request.urlopen(url, timeout=60) as response, target.open("wb") as file:
+            shutil.copyfileobj(response, file)
+    except OSError as error:
+        raise Failure(f"cannot download {url}: {error}") from error
+    with target.open("rb") as file:
+        actual = hashlib.file_digest(file, "sha256").hexdigest()
+    if actual != expected:
+        raise Failure(f"{url} has the checksum {actual}, but {expected} is published")
+
+
+def _from_conda_forge(directory: Path, packages: list[str], programs: tuple[str, ...]) -> None:
+    work = directory / "conda"
+    run(
+        *("micromamba", "create", "--yes", "--quiet", "--no-deps", "--prefix", work / "env"),
+        *("--override-channels", "--channel", "conda-forge", *packages),
+        env={"MAMBA_ROOT_PREFIX": str(work), "CONDA_PKGS_DIRS": str(work / "pkgs")},
+    )
+    for name in programs:
+        (work / "env/bin" / name).rename(directory / name)
+    shutil.rmtree(work)
