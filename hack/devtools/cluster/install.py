@@ -61,7 +61,7 @@ def deploy(imported: dict[str, oci.Image], accelerator: str) -> None:
 
 def _probe_kvm() -> str:
     """Returns why KVM cannot be used, or nothing."""
-    command = [BUILD / "bin/sunaba-node", "probe", "--runtime-source", BUILD / "runtime-root"]
+    command = [f"{BUILD}/bin/sunaba-node", "probe", "--runtime-source", f"{BUILD}/runtime-root"]
     with step("Probing KVM with a real boot"):
         probe = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if probe.returncode == 0:

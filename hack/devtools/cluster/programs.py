@@ -53,7 +53,9 @@ def mmdebstrap(suite: str, target: Path, variant: str, packages: list[str], *opt
         f"--include={','.join(packages)}",
         '--aptopt=Acquire::Retries "3"',
         *options,
-        *(suite, target, *mirror),
+        suite,
+        target,
+        *mirror,
         env={"TMPDIR": str(target.parent)},
     )
 

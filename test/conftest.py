@@ -1,0 +1,64 @@
+"""Fixtures for tests that need the cluster. A test that asks for none of them does not start it."""
+
+import os
+import re
+import secrets
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import Cluster, Namespace, diagnostics  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """The test cluster, running this checkout's Sunaba."""
+    cluster = Cluster()
+    if os.environ.get("SUNABA_TEST_REUSE") == "1":
+        assert cluster.is_running(), "SUNABA_TEST_REUSE is set, but no cluster is running"
+        yield cluster
+        return
+
+    was_running = cluster.is_running()
+    try:
+        cluster.up()
+        yield cluster
+    finally:
+        if not was_running:
+            cluster.down()
+
+
+def _fresh_namespace(cluster, title):
+    stem = re.sub(r"[^a-z0-9]+", "-", title.lower().removeprefix("test_"))[:40].strip("-")
+    namespace = cluster.create_namespace(f"{stem}-{secrets.token_hex(3)}")
+    yield namespace
+    namespace.remove()
+
+
+@pytest.fixture
+def ns(cluster, request):
+    """A namespace of this test's own."""
+    yield from _fresh_namespace(cluster, request.node.name)
+
+
+@pytest.fixture(scope="module")
+def module_ns(cluster, request):
+    """A namespace for a module's tests, so that they can share a sandbox."""
+    yield from _fresh_namespace(cluster, request.path.stem)
+
+
+@pytest.fixture
+def canary():
+    """A value that occurs nowhere else, to use as a credential and then search for."""
+    return f"canary-{secrets.token_hex(16)}"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.failed and call.when != "teardown":
+        fixtures = getattr(item, "funcargs", {}).values()
+        if namespaces := [value for value in fixtures if isinstance(value, Namespace)]:
+            report.sections += diagnostics.collect(namespaces)
+    return report

@@ -1,0 +1,37 @@
+"""The test cluster as a whole."""
+
+import subprocess
+
+from devtools.cluster import install, lifecycle
+from devtools.paths import HACK
+from harness import audit, commands
+from harness.internet import Internet
+from harness.kubectl import Kubectl
+from harness.namespace import Namespace
+from harness.node import Node
+
+
+class Cluster(Kubectl):
+    run = staticmethod(commands.run)
+    spawn = staticmethod(commands.spawn)
+    audit = staticmethod(audit.records)
+    is_running = staticmethod(lifecycle.is_running)
+
+    def __init__(self):
+        super().__init__()
+        self.node = Node()
+        self.internet = Internet()
+        self.system = Namespace(install.NAMESPACE)
+
+    def up(self):
+        subprocess.run([HACK / "cluster", "up"], check=True)
+
+    def down(self):
+        subprocess.run([HACK / "cluster", "down"], check=True)
+
+    def create_namespace(self, name):
+        self.kubectl("create", "namespace", name)
+        namespace = Namespace(name)
+        # The API server refuses pods until this exists.
+        commands.eventually(lambda: namespace.get("serviceaccount", "default"), "a service account")
+        return namespace

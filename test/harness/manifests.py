@@ -1,0 +1,58 @@
+"""Builders for the objects that tests apply. Each returns a plain dict, which a test may edit."""
+
+from devtools.cluster.layout import BUSYBOX_IMAGE as BUSYBOX
+from devtools.cluster.layout import TOOLS_IMAGE as TOOLS
+
+__all__ = ["BUSYBOX", "TOOLS", "credential", "egress_policy", "pod", "sandbox"]
+
+
+def _template(name, image=BUSYBOX, command=("sleep", "infinity"), labels=None, **extra):
+    """`container` and `spec` hold more fields for the container and for the pod."""
+    container = {"name": "main", "image": image, "command": list(command)}
+    container |= extra.pop("container", {})
+    spec = {"terminationGracePeriodSeconds": 1, "containers": [container]} | extra.pop("spec", {})
+    if extra:
+        raise TypeError(f"unexpected arguments: {sorted(extra)}")
+    return {"metadata": {"labels": labels or {"app": name}}, "spec": spec}
+
+
+def pod(name, **options):
+    """An ordinary pod, under runc unless `spec` names a class. It has the label app=NAME."""
+    template = _template(name, **options)
+    template["metadata"]["name"] = name
+    return {"apiVersion": "v1", "kind": "Pod", **template}
+
+
+def sandbox(name, **options):
+    """Takes the options of `pod`."""
+    return {
+        "apiVersion": "agents.x-k8s.io/v1beta1",
+        "kind": "Sandbox",
+        "metadata": {"name": name},
+        "spec": {"podTemplate": _template(name, **options)},
+    }
+
+
+def egress_policy(name, *allow, labels=None):
+    """Selects pods with the label app=NAME, unless `labels` says otherwise."""
+    selector = {"matchLabels": {"app": name} if labels is None else labels}
+    return {
+        "apiVersion": "sunaba.dev/v1beta1",
+        "kind": "EgressPolicy",
+        "metadata": {"name": name},
+        "spec": {"podSelector": selector, "allow": list(allow)},
+    }
+
+
+def credential(name, token, *hosts):
+    """A Secret with the key `token`, marked as a credential for `hosts`."""
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {
+            "name": name,
+            "labels": {"sunaba.dev/credential": "true"},
+            "annotations": {"sunaba.dev/hosts": ",".join(hosts)},
+        },
+        "stringData": {"token": token},
+    }
