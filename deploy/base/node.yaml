@@ -1,0 +1,81 @@
+# This account has no rights in the Kubernetes API. It only gives the node pod an
+# identity to show the controller, which sends it the plans of its own node's pods.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: sunaba-node
+  namespace: sunaba-system
+automountServiceAccountToken: false
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: sunaba-node
+  namespace: sunaba-system
+  labels:
+    app.kubernetes.io/name: sunaba-node
+    app.kubernetes.io/part-of: sunaba
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: sunaba-node
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: sunaba-node
+        app.kubernetes.io/part-of: sunaba
+    spec:
+      serviceAccountName: sunaba-node
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      # Sandboxes have no egress while this pod is away.
+      priorityClassName: system-node-critical
+      terminationGracePeriodSeconds: 10
+      nodeSelector:
+        kubernetes.io/os: linux
+        kubernetes.io/arch: amd64
+      containers:
+        - name: node
+          image: sunaba-node
+          imagePullPolicy: IfNotPresent
+          env:
+            # "emulated" runs without /dev/kvm, but is no security boundary.
+            - name: SUNABA_ACCELERATOR
+              value: kvm
+          securityContext:
+            privileged: true
+            readOnlyRootFilesystem: true
+          resources:
+            requests: {cpu: 100m, memory: 128Mi}
+          volumeMounts:
+            - {name: token, mountPath: /var/run/secrets/sunaba, readOnly: true}
+            - {name: link-ca, mountPath: /etc/sunaba/link, readOnly: true}
+            - {name: upstream-roots, mountPath: /etc/sunaba/upstream, readOnly: true}
+            - {name: run, mountPath: /run/sunaba}
+            - {name: state, mountPath: /var/lib/sunaba}
+            - {name: bpf, mountPath: /sys/fs/bpf}
+            - {name: cgroup, mountPath: /host/cgroup}
+      volumes:
+        - name: token
+          projected:
+            # The unprivileged proxy runs in this container, and must not read it.
+            defaultMode: 0400
+            sources:
+              - serviceAccountToken:
+                  audience: sunaba.dev/controller
+                  expirationSeconds: 3600
+                  path: token
+        # The controller creates this ConfigMap; the pod starts once it exists.
+        - name: link-ca
+          configMap: {name: sunaba-link-ca}
+        # More roots to verify upstream servers against, under the key ca.crt.
+        - name: upstream-roots
+          configMap: {name: sunaba-upstream-roots, optional: true}
+        - name: run
+          hostPath: {path: /run/sunaba, type: DirectoryOrCreate}
+        - name: state
+          hostPath: {path: /var/lib/sunaba, type: DirectoryOrCreate}
+        - name: bpf
+          hostPath: {path: /sys/fs/bpf, type: Directory}
+        - name: cgroup
+          hostPath: {path: /sys/fs/cgroup, type: Directory}

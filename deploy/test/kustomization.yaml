@@ -1,0 +1,26 @@
+# Sunaba in the test cluster. `hack/cluster up` imports the images, creates the
+# ConfigMaps sunaba-test-cluster and sunaba-upstream-roots, and applies this.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../base
+images:
+  - {name: sunaba-controller, newName: sunaba.test/sunaba-controller, newTag: dev}
+  - {name: sunaba-node, newName: sunaba.test/sunaba-node, newTag: dev}
+patches:
+  # The accelerator depends on the machine: `up` probes for KVM.
+  - target: {kind: DaemonSet, name: sunaba-node}
+    patch: |-
+      apiVersion: apps/v1
+      kind: DaemonSet
+      metadata: {name: sunaba-node}
+      spec:
+        template:
+          spec:
+            containers:
+              - name: node
+                env:
+                  - name: SUNABA_ACCELERATOR
+                    value: null
+                    valueFrom:
+                      configMapKeyRef: {name: sunaba-test-cluster, key: accelerator}
