@@ -70,7 +70,7 @@ def create() -> list[Path]:
 def delegate_controllers(cgroup: Path) -> None:
     available = (cgroup / "cgroup.controllers").read_text().split()
     enabled = (cgroup / "cgroup.subtree_control").read_text().split()
-    for name in ("cpu", "cpuset", "memory", "pids", "hugetlb", "io"):
+    for name in ("cpu", "cpuset", "memory", "pids"):
         if name in available and name not in enabled:
             (cgroup / "cgroup.subtree_control").write_text(f"+{name}")
 

@@ -88,6 +88,8 @@ def _configure(accelerator: str) -> bool:
 def _is_stale(image: oci.Image) -> bool:
     """Whether a pod runs what the image's tag used to mean."""
     for pod in client.get("--namespace", NAMESPACE, "pods")["items"]:
+        if "deletionTimestamp" in pod["metadata"] or pod["status"]["phase"] == "Failed":
+            continue
         names = {each["name"] for each in pod["spec"]["containers"] if each["image"] == image.name}
         for status in pod["status"].get("containerStatuses", []):
             if status["name"] in names and status["imageID"] not in ("", image.id):

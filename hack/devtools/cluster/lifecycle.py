@@ -50,13 +50,14 @@ def start(programs: list[Path], cni: Path) -> None:
     layout.CNI_BIN.symlink_to(cni)
     shutil.copytree(PACKAGE, CODE / PACKAGE.name)
 
-    # A shell joins the cgroups first, because a cgroup namespace is rooted where it is created.
-    join = 'while [ "$1" != -- ]; do echo $$ >"$1/cgroup.procs"; shift; done; shift; exec "$@"'
+    # The init joins the cgroups before it gets a cgroup namespace, which is rooted where it is
+    # created. Its parent stays out: version 2 could hand no controller down past it.
+    join = 'while [ "$1" != -- ]; do echo 0 >"$1/cgroup.procs"; shift; done; shift; exec "$@"'
     command = [
-        *("sh", "-ec", join, "sh", *map(str, cgroups.create()), "--"),
-        *("unshare", "--pid", "--mount", "--net", "--uts", "--ipc", "--cgroup"),
+        *("unshare", "--pid", "--mount", "--net", "--uts", "--ipc"),
         *("--fork", "--kill-child", "--mount-proc", "--propagation=slave"),
-        *("/usr/bin/python3", "-B", "-m", "devtools.cluster.inner"),
+        *("sh", "-ec", join, "sh", *map(str, cgroups.create()), "--"),
+        *("unshare", "--cgroup", "/usr/bin/python3", "-B", "-m", "devtools.cluster.inner"),
     ]
     environment = {
         "PATH": f"{layout.BIN}:{SYSTEM_PATH}",
