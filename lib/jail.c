@@ -1,0 +1,128 @@
+#include "lib/jail.h"
+
+#include "lib/fs.h"
+#include "lib/jail_seccomp.h"
+#include "lib/text.h"
+
+#include <grp.h>
+#include <linux/capability.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+
+#define INERT (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
+
+/* A detached bind mount. Returns its descriptor. */
+static int clone_mount(const char *path, uint64_t attributes, struct error *err)
+{
+	auto_close int fd = open_tree(AT_FDCWD, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+	struct mount_attr attr = { .attr_set = attributes };
+
+	if (fd < 0 || mount_setattr(fd, "", AT_EMPTY_PATH, &attr, sizeof(attr)) < 0)
+		return error_set(err, errno, "bind %s", path);
+	return take_fd(&fd);
+}
+
+static int add_file(const struct jail *jail, const struct jail_file *file, struct error *err)
+{
+	uint64_t attributes = INERT | MOUNT_ATTR_NOEXEC | (file->writable ? 0 : MOUNT_ATTR_RDONLY);
+	auto_close int fd = clone_mount(file->source, attributes, err);
+	char target[PATH_MAX];
+	struct stat st;
+
+	if (fd < 0)
+		return fd;
+	text_print(target, sizeof(target), "vm/%s", file->name);
+	if (fstat(fd, &st) < 0 ||
+	    (file->writable && fchownat(fd, "", jail->uid, jail->uid, AT_EMPTY_PATH) < 0) ||
+	    (S_ISDIR(st.st_mode) ? mkdir(target, 0755) : mknod(target, S_IFREG, 0)) < 0 ||
+	    move_mount(fd, "", AT_FDCWD, target, MOVE_MOUNT_F_EMPTY_PATH) < 0)
+		return error_set(err, errno, "put %s in the jail", file->source);
+	return 0;
+}
+
+static int add_devices(const struct jail *jail, struct error *err)
+{
+	if (mknod("dev/null", S_IFCHR | 0666, makedev(1, 3)) < 0 ||
+	    mknod("dev/urandom", S_IFCHR | 0444, makedev(1, 9)) < 0 ||
+	    (jail->kvm && mknod("dev/kvm", S_IFCHR | 0666, makedev(10, 232)) < 0))
+		return error_set(err, errno, "create the jail's devices");
+	return 0;
+}
+
+/* The new root is the working directory throughout, and covers nothing that a file's path needs. */
+static int enter_root(const struct jail *jail, struct error *err)
+{
+	struct mount_attr read_only = { .attr_set = MOUNT_ATTR_RDONLY };
+	const unsigned long flags = MS_NOSUID | MS_NOEXEC;
+	auto_close int root = -1;
+	int r;
+
+	if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+		return error_set(err, errno, "make mounts private");
+	root = clone_mount(jail->root, INERT | MOUNT_ATTR_RDONLY, err);
+	if (root < 0)
+		return root;
+	if (move_mount(root, "", AT_FDCWD, "/dev", MOVE_MOUNT_F_EMPTY_PATH) < 0 ||
+	    fchdir(root) < 0 || mount("tmpfs", "dev", "tmpfs", flags, "mode=755,size=4k") < 0 ||
+	    mount("tmpfs", "vm", "tmpfs", flags | MS_NODEV, "mode=755,size=4k") < 0)
+		return error_set(err, errno, "mount %s as the jail's root", jail->root);
+
+	r = add_devices(jail, err);
+	for (size_t i = 0; r == 0 && i < JAIL_MAX_FILES && jail->files[i].source; i++)
+		r = add_file(jail, &jail->files[i], err);
+	if (r < 0)
+		return r;
+
+	if (mount_setattr(AT_FDCWD, "dev", 0, &read_only, sizeof(read_only)) < 0 ||
+	    mount_setattr(AT_FDCWD, "vm", 0, &read_only, sizeof(read_only)) < 0 ||
+	    syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
+		return error_set(err, errno, "enter the jail's root");
+	return 0;
+}
+
+static int drop_privileges(const struct jail *jail, struct error *err)
+{
+	uint32_t kept = jail->read_any_file ? 1U << CAP_DAC_READ_SEARCH : 0;
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct sets[2] = { { kept, kept, kept } };
+	uid_t id = jail->uid;
+
+	for (int cap = 0; prctl(PR_CAPBSET_READ, cap) >= 0; cap++)
+		if (!(kept && cap == CAP_DAC_READ_SEARCH) && prctl(PR_CAPBSET_DROP, cap) < 0)
+			return error_set(err, errno, "drop capability %d", cap);
+	if (prctl(PR_SET_KEEPCAPS, 1) < 0 || setgroups(0, NULL) < 0 || setresgid(id, id, id) < 0 ||
+	    setresuid(id, id, id) < 0 || syscall(SYS_capset, &header, sets) < 0 ||
+	    (kept && prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_DAC_READ_SEARCH, 0, 0) < 0))
+		return error_set(err, errno, "become user %u", id);
+	if (setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 }) < 0)
+		return error_set(err, errno, "forbid core dumps");
+	return child_die_with_parent(err);
+}
+
+int jail_exec(void *arg, struct error *err)
+{
+	static char *const environment[] = { NULL };
+	const struct jail *jail = arg;
+	int r = 0;
+
+	umask(0);
+	/* containerd's children inherit its near immunity from the OOM killer. */
+	fs_set(AT_FDCWD, "/proc/self/oom_score_adj", "0", NULL);
+	if (jail->netns && setns(*jail->netns, CLONE_NEWNET) < 0)
+		return error_set(err, errno, "enter the private network namespace");
+	if (jail->cgroup)
+		r = cgroup_enter(jail->cgroup, err);
+	if (r == 0)
+		r = enter_root(jail, err);
+	if (r == 0)
+		r = drop_privileges(jail, err);
+	if (r == 0)
+		r = jail_seccomp_load(err);
+	if (r < 0)
+		return r;
+	execve(jail->argv[0], jail->argv, environment);
+	return error_set(err, errno, "run %s in %s", jail->argv[0], jail->root);
+}

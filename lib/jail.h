@@ -1,0 +1,47 @@
+/*
+ * Running a program of the runtime root on input that a tenant controls: the VMM, and the tools
+ * that build its disks. The program gets
+ *
+ *   - mount, pid, IPC and UTS namespaces of its own, and no way to make an IP socket;
+ *   - the runtime root as a read-only "/", with no /proc or /sys, and its files in /vm;
+ *   - a user id that nothing else on the node has, no groups and no capabilities;
+ *   - an allow-list of system calls.
+ */
+#pragma once
+
+#include "lib/cgroup.h"
+#include "lib/child.h"
+
+#include <sched.h>
+#include <stdbool.h>
+
+#define JAIL_CLONE_FLAGS (CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS)
+#define JAIL_MAX_FILES 4
+
+/*
+ * An id is a base plus the pid of the process that owns the jail, so that none needs allocating.
+ * The node pod counts pids of its own, and so has a range of its own. Both lie above what kubelet
+ * and systemd give to containers by default.
+ */
+#define JAIL_POD_UIDS 0x70000000U
+#define JAIL_BUILDER_UIDS 0x70400000U
+
+struct jail_file {
+	const char *source; /* a file or directory on the host */
+	const char *name;   /* in /vm */
+	bool writable;	    /* it is given to the jail's user */
+};
+
+struct jail {
+	const char *root;
+	uid_t uid;
+	struct jail_file files[JAIL_MAX_FILES];
+	const int *netns;	     /* NULL keeps the caller's */
+	const struct cgroup *cgroup; /* NULL keeps the caller's */
+	bool kvm;
+	bool read_any_file; /* of those in the jail, by CAP_DAC_READ_SEARCH */
+	char *const *argv;
+};
+
+/* An exec function for child_spawn(), with JAIL_CLONE_FLAGS. Its argument is a struct jail. */
+int jail_exec(void *arg, struct error *err);

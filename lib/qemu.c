@@ -1,0 +1,256 @@
+/*
+ * lib/vmm.h on QEMU's microvm.
+ *
+ * A template is a VM that was booted with its memory in a shared file mapping, and then migrated to
+ * a file with "x-ignore-shared", which saves the devices and leaves the memory where it is. A clone
+ * maps that memory privately, and loads the devices.
+ */
+#include "lib/vmm.h"
+
+#include "lib/jail.h"
+#include "lib/log.h"
+#include "lib/qemu_command.h"
+#include "lib/qmp.h"
+#include "lib/tail.h"
+
+#include <signal.h>
+#include <sys/socket.h>
+
+#define STATE_URI "file:/vm/" TEMPLATE_STATE
+
+enum phase {
+	RESTORING,
+	RUNNING,
+	SAVING,
+	SAVED
+};
+
+struct vmm {
+	struct child *process;
+	struct qmp *monitor;
+	struct tail *messages, *console;
+	int ports[VMM_PORTS];
+	enum phase phase;
+	unsigned open_commands; /* that may fail without ending the VM */
+	struct error cause;
+	void (*ended)(void *ctx, const struct error *why);
+	void *ctx;
+};
+
+void vmm_kill(struct vmm *vmm, const struct error *why)
+{
+	if (!vmm->cause.code)
+		vmm->cause = *why;
+	child_kill(vmm->process, SIGKILL);
+}
+
+static void on_exited(void *ctx, int status)
+{
+	struct vmm *vmm = ctx;
+	const char *said = tail_text(vmm->messages);
+	struct error why = vmm->cause;
+
+	if (!why.code && status == 0 && vmm->phase == SAVED) {
+		vmm->ended(vmm->ctx, NULL);
+		return;
+	}
+	/* What QEMU said of its own failure explains more than a port that closed because of it. */
+	if (!why.code || status != 128 + SIGKILL) {
+		if (*said)
+			error_msg(&why, EIO, "the VMM ended with status %d: %s", status, said);
+		else if (status == 0)
+			error_msg(&why, EIO, "the guest stopped: %s", tail_text(vmm->console));
+		else
+			error_msg(&why, EIO, "the VMM ended with status %d", status);
+	}
+	vmm->ended(vmm->ctx, &why);
+}
+
+static void on_event(void *ctx, const char *name, const json_t *data)
+{
+	const char *status = text_equal(name, "MIGRATION") ? json_text(data, "status") : NULL;
+	struct vmm *vmm = ctx;
+	struct error why;
+
+	if (text_equal(status, "completed") && vmm->phase == RESTORING) {
+		vmm->phase = RUNNING;
+		qmp_execute(vmm->monitor, "cont", json_object(), -1);
+	} else if (text_equal(status, "completed") && vmm->phase == SAVING) {
+		vmm->phase = SAVED;
+		qmp_execute(vmm->monitor, "quit", json_object(), -1);
+	} else if (text_equal(status, "failed") && vmm->phase == SAVING) {
+		/* A restore that fails ends QEMU by itself. */
+		error_msg(&why, EIO, "QEMU could not save the VM: %s", tail_text(vmm->messages));
+		vmm_kill(vmm, &why);
+	}
+}
+
+static void on_refused(void *ctx, const struct error *why)
+{
+	struct vmm *vmm = ctx;
+
+	/* A disk that cannot be added fails one container, when the agent does not find it. */
+	if (vmm->phase == RUNNING && vmm->open_commands > 0) {
+		vmm->open_commands--;
+		log_warning("%s", why->message);
+	} else {
+		vmm_kill(vmm, why);
+	}
+}
+
+static void on_monitor_closed(void *ctx, const struct error *why)
+{
+	/* A plain close means that QEMU is exiting, and its status will say more. */
+	if (why->code != ECONNRESET && why->code != EPIPE)
+		vmm_kill(ctx, why);
+}
+
+static void prepare_migration(struct vmm *vmm)
+{
+	qmp_execute(vmm->monitor, "migrate-set-capabilities",
+		    json_pack("{s[{ss sb} {ss sb}]}", "capabilities", "capability",
+			      "x-ignore-shared", "state", true, "capability", "events", "state",
+			      true),
+		    -1);
+}
+
+static int connect_pair(int *ret_ours, int *ret_theirs, struct error *err)
+{
+	int pair[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+		return error_set(err, errno, "create a socket pair");
+	*ret_ours = pair[0];
+	*ret_theirs = pair[1];
+	return 0;
+}
+
+static int spawn(struct vmm *vmm, const struct vmm_config *config, const int fds[QEMU_FDS],
+		 struct error *err)
+{
+	auto_free char *memory = text_format("%s/" TEMPLATE_MEMORY, config->template);
+	auto_free char *state = text_format("%s/" TEMPLATE_STATE, config->template);
+	auto_strv struct strv argv = { 0 };
+	struct jail jail = {
+		.root = config->machine->runtime_root,
+		.uid = config->uid,
+		.files = { { memory, TEMPLATE_MEMORY, config->boot },
+			   { state, TEMPLATE_STATE, config->boot },
+			   { config->disk, TEMPLATE_DISK, true } },
+		.netns = config->netns,
+		.cgroup = config->cgroup,
+		.kvm = config->machine->accelerator == ACCELERATOR_KVM,
+	};
+	struct child_spec spec = { .exec = jail_exec,
+				   .arg = &jail,
+				   .clone_flags = JAIL_CLONE_FLAGS,
+				   .fds = fds,
+				   .n_fds = QEMU_FDS,
+				   .exited = on_exited,
+				   .ctx = vmm };
+
+	if (!memory || !state || qemu_command(config->machine, config->boot, &argv) < 0)
+		return error_oom(err);
+	jail.argv = argv.items;
+	return child_spawn(&spec, &vmm->process, err);
+}
+
+static int launch(struct vmm *vmm, const struct vmm_config *config, struct error *err)
+{
+	static const struct qmp_handler handler = { on_event, on_refused, on_monitor_closed };
+	auto_close int messages = -1, console = -1, monitor = -1, control = -1, bulk = -1;
+	auto_close int our_monitor = -1;
+	int r;
+
+	if ((r = tail_new(&vmm->messages, &messages, err)) < 0 ||
+	    (r = tail_new(&vmm->console, &console, err)) < 0 ||
+	    (r = connect_pair(&our_monitor, &monitor, err)) < 0 ||
+	    (r = connect_pair(&vmm->ports[VMM_CONTROL], &control, err)) < 0 ||
+	    (r = connect_pair(&vmm->ports[VMM_BULK], &bulk, err)) < 0)
+		return r;
+	vmm->monitor = qmp_new(take_fd(&our_monitor), &handler, vmm);
+	if (!vmm->monitor)
+		return error_oom(err);
+	return spawn(vmm, config,
+		     (int[QEMU_FDS]){ [QEMU_STDIN] = -1,
+				      [QEMU_STDOUT] = messages,
+				      [QEMU_STDERR] = messages,
+				      [QEMU_MONITOR] = monitor,
+				      [QEMU_CONSOLE] = console,
+				      [QEMU_CONTROL] = control,
+				      [QEMU_BULK] = bulk,
+				      [QEMU_TAP] = config->tap },
+		     err);
+}
+
+int vmm_start(const struct vmm_config *config, struct vmm **ret, struct error *err)
+{
+	auto_with(vmm_free) struct vmm *vmm = malloc(sizeof(*vmm));
+	int r;
+
+	if (!vmm)
+		return error_oom(err);
+	*vmm = (struct vmm){ .ports = { -1, -1 },
+			     .phase = config->boot ? RUNNING : RESTORING,
+			     .ended = config->ended,
+			     .ctx = config->ctx };
+	r = launch(vmm, config, err);
+	if (r < 0)
+		return error_wrap(err, r, "start the VMM");
+	if (!config->boot) {
+		prepare_migration(vmm);
+		qmp_execute(vmm->monitor, "migrate-incoming", json_pack("{ss}", "uri", STATE_URI),
+			    -1);
+	}
+	*ret = take_ptr(&vmm);
+	return 0;
+}
+
+void vmm_free(struct vmm *vmm)
+{
+	if (!vmm)
+		return;
+	child_free(vmm->process);
+	qmp_free(vmm->monitor);
+	tail_free(vmm->messages);
+	tail_free(vmm->console);
+	for (int i = 0; i < VMM_PORTS; i++)
+		close_fd(&vmm->ports[i]);
+	free(vmm);
+}
+
+int vmm_take_port(struct vmm *vmm, enum vmm_port port)
+{
+	return take_fd(&vmm->ports[port]);
+}
+
+void vmm_add_image(struct vmm *vmm, int fd, unsigned lun)
+{
+	char name[32], path[32];
+
+	text_print(name, sizeof(name), "image%u", lun);
+	text_print(path, sizeof(path), "/dev/fdset/%u", lun);
+	vmm->open_commands += 3;
+	qmp_execute(vmm->monitor, "add-fd", json_pack("{si}", "fdset-id", lun), fd);
+	qmp_execute(vmm->monitor, "blockdev-add",
+		    json_pack("{ss ss ss sb ss}", "driver", "file", "node-name", name, "filename",
+			      path, "read-only", true, "locking", "off"),
+		    -1);
+	qmp_execute(vmm->monitor, "device_add",
+		    json_pack("{ss ss ss si si}", "driver", "scsi-hd", "bus", "images.0", "drive",
+			      name, "scsi-id", 0, "lun", lun),
+		    -1);
+}
+
+void vmm_save(struct vmm *vmm)
+{
+	vmm->phase = SAVING;
+	qmp_execute(vmm->monitor, "stop", json_object(), -1);
+	prepare_migration(vmm);
+	qmp_execute(vmm->monitor, "migrate", json_pack("{ss}", "uri", STATE_URI), -1);
+}
+
+const char *vmm_console(struct vmm *vmm)
+{
+	return tail_text(vmm->console);
+}

@@ -1,0 +1,122 @@
+#include "lib/qemu_command.h"
+
+#include "lib/guest.h"
+
+#include <time.h>
+#include <x86intrin.h>
+
+#define KERNEL_ARGUMENTS "console=ttyS0 quiet panic=-1 reboot=t"
+#define TRANSLATION_CACHE_MIB 64
+
+#define add(argv, option, ...)                \
+	do {                                  \
+		strv_add(argv, "%s", option); \
+		strv_add(argv, __VA_ARGS__);  \
+	} while (0)
+
+static double seconds(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC_RAW, &now);
+	return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+/* Reads both clocks at one instant: tries again if it was preempted in between. */
+static uint64_t read_clocks(double *ret_seconds)
+{
+	uint64_t ticks = 0;
+
+	for (int attempt = 0; attempt < 100; attempt++) {
+		*ret_seconds = seconds();
+		ticks = __rdtsc();
+		if (seconds() - *ret_seconds < 1e-6)
+			break;
+	}
+	return ticks;
+}
+
+/* An emulated guest counts the host's TSC, and can hang under load trying to time it. */
+static unsigned host_tsc_khz(void)
+{
+	double start, end;
+	uint64_t first = read_clocks(&start), last;
+
+	nanosleep(&(struct timespec){ .tv_nsec = 50000000 }, NULL);
+	last = read_clocks(&end);
+	return (unsigned)((double)(last - first) / (end - start) / 1000);
+}
+
+static void add_machine(struct strv *argv, const struct machine *machine, bool boot)
+{
+	add(argv, "-machine", "microvm,rtc=on,memory-backend=ram");
+	if (machine->accelerator == ACCELERATOR_KVM) {
+		add(argv, "-accel", "kvm");
+		/* Nested virtualization is a large part of KVM's attack surface. */
+		add(argv, "-cpu", "host,-vmx,-svm");
+	} else {
+		add(argv, "-accel", "tcg,tb-size=%d", TRANSLATION_CACHE_MIB);
+		add(argv, "-cpu", "max");
+	}
+	add(argv, "-smp", "%u", machine->cpus);
+	add(argv, "-m", "%u", machine->memory_mib);
+	add(argv, "-object", "memory-backend-file,id=ram,size=%uM,mem-path=/vm/%s,%s",
+	    machine->memory_mib, TEMPLATE_MEMORY,
+	    boot ? "share=on" : "share=off,readonly=on,rom=off");
+}
+
+static void add_port(struct strv *argv, const char *name, int number, int fd)
+{
+	add(argv, "-chardev", "socket,id=port%d,fd=%d", number, fd);
+	add(argv, "-device", "virtserialport,nr=%d,chardev=port%d,name=%s", number, number, name);
+}
+
+static void add_devices(struct strv *argv)
+{
+	add(argv, "-global", "virtio-mmio.force-legacy=false");
+	add(argv, "-chardev", "socket,id=monitor,fd=%d", QEMU_MONITOR);
+	add(argv, "-mon", "monitor,mode=control");
+	add(argv, "-chardev", "socket,id=console,fd=%d", QEMU_CONSOLE);
+	add(argv, "-serial", "chardev:console");
+
+	add(argv, "-device", "virtio-serial-device,max_ports=3");
+	add_port(argv, GUEST_CONTROL_PORT, 1, QEMU_CONTROL);
+	add_port(argv, GUEST_BULK_PORT, 2, QEMU_BULK);
+
+	/* The disk ends with its pod, so flushing it to the host's would protect nothing. */
+	add(argv, "-blockdev",
+	    "qcow2,node-name=disk,cache.no-flush=on,discard=unmap,"
+	    "file.driver=file,file.filename=/vm/%s,file.locking=off",
+	    TEMPLATE_DISK);
+	add(argv, "-device", "virtio-blk-device,drive=disk");
+	add(argv, "-device", "virtio-scsi-device,id=images");
+
+	add(argv, "-netdev", "tap,id=net,fd=%d", QEMU_TAP);
+	add(argv, "-device", "virtio-net-device,netdev=net,mac=%s", GUEST_MAC);
+}
+
+int qemu_command(const struct machine *machine, bool boot, struct strv *argv)
+{
+	strv_add(argv, "/usr/bin/qemu-system-x86_64");
+	strv_add(argv, "-nodefaults");
+	strv_add(argv, "-no-user-config");
+	strv_add(argv, "-no-reboot");
+	add(argv, "-display", "none");
+	add(argv, "-sandbox",
+	    "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny");
+	add_machine(argv, machine, boot);
+	add_devices(argv);
+
+	if (!boot) {
+		add(argv, "-incoming", "defer");
+		return argv->failed ? -ENOMEM : 0;
+	}
+	add(argv, "-kernel", "/guest/vmlinux");
+	add(argv, "-initrd", "/guest/initrd");
+	if (machine->accelerator == ACCELERATOR_KVM)
+		add(argv, "-append", KERNEL_ARGUMENTS);
+	else
+		add(argv, "-append", KERNEL_ARGUMENTS " tsc=reliable tsc_early_khz=%u",
+		    host_tsc_khz());
+	return argv->failed ? -ENOMEM : 0;
+}

@@ -1,0 +1,20 @@
+/* QEMU's command line. It holds only constants and numbers, so nothing can add an option. */
+#pragma once
+
+#include "lib/machine.h"
+#include "lib/text.h"
+
+/* The descriptors that QEMU starts with. */
+enum qemu_fd {
+	QEMU_STDIN,
+	QEMU_STDOUT,
+	QEMU_STDERR,
+	QEMU_MONITOR,
+	QEMU_CONSOLE,
+	QEMU_CONTROL,
+	QEMU_BULK,
+	QEMU_TAP,
+	QEMU_FDS
+};
+
+int qemu_command(const struct machine *machine, bool boot, struct strv *argv);

@@ -1,0 +1,90 @@
+#include "lib/qmp.h"
+
+#include "lib/stream.h"
+
+/* A guest that has taken QEMU over speaks here too. */
+#define MAX_LINE (64 * 1024)
+
+struct qmp {
+	struct stream *stream;
+	const struct qmp_handler *handler;
+	void *ctx;
+};
+
+static ssize_t on_input(void *ctx, struct span bytes, struct error *err)
+{
+	struct qmp *qmp = ctx;
+	auto_json json_t *message = NULL;
+	const char *event, *command, *cause;
+	struct error refusal;
+	struct span line;
+
+	if (!span_take_until(&bytes, '\n', &line))
+		return 0;
+	message = json_loadb((const char *)line.ptr, line.len, 0, NULL);
+	if (!message)
+		return error_msg(err, EPROTO, "QEMU's monitor sent something other than JSON");
+
+	event = json_text(message, "event");
+	command = json_text(message, "id");
+	cause = json_text(message, "error", "desc");
+	if (event) {
+		qmp->handler->event(qmp->ctx, event, json_at(message, "data"));
+	} else if (cause) {
+		error_msg(&refusal, EREMOTEIO, "QEMU refused %s: %s",
+			  command ? command : "a command", cause);
+		qmp->handler->refused(qmp->ctx, &refusal);
+	}
+	return (ssize_t)line.len + 1;
+}
+
+static void on_closed(void *ctx, const struct error *why)
+{
+	struct qmp *qmp = ctx;
+
+	qmp->handler->closed(qmp->ctx, why);
+}
+
+struct qmp *qmp_new(int fd, const struct qmp_handler *handler, void *ctx)
+{
+	static const struct stream_handler stream_handler = {
+		.input = on_input,
+		.closed = on_closed,
+		.max_input = MAX_LINE,
+		.max_output = 4 * MAX_LINE,
+	};
+	auto_free struct qmp *qmp = malloc(sizeof(*qmp));
+
+	if (!qmp) {
+		close(fd);
+		return NULL;
+	}
+	*qmp = (struct qmp){ stream_new(fd, &stream_handler, qmp), handler, ctx };
+	if (!qmp->stream)
+		return NULL;
+	qmp_execute(qmp, "qmp_capabilities", json_object(), -1);
+	return take_ptr(&qmp);
+}
+
+void qmp_free(struct qmp *qmp)
+{
+	if (!qmp)
+		return;
+	stream_free(qmp->stream);
+	free(qmp);
+}
+
+void qmp_execute(struct qmp *qmp, const char *command, json_t *arguments, int fd)
+{
+	auto_json json_t *message =
+		json_pack("{ss ss so}", "execute", command, "id", command, "arguments", arguments);
+	auto_buf struct buf text = { 0 };
+	struct error err;
+
+	if (!message || json_append_to(&text, message) < 0) {
+		error_oom(&err);
+		stream_fail(qmp->stream, &err);
+		return;
+	}
+	stream_write_fds(qmp->stream, buf_span(&text), &fd, fd >= 0);
+}

@@ -1,0 +1,50 @@
+/* A jailed virtual machine monitor. QEMU is the one backend. */
+#pragma once
+
+#include "lib/cgroup.h"
+#include "lib/machine.h"
+
+#include <sys/types.h>
+
+#define VMM_MAX_IMAGES 128
+
+enum vmm_port {
+	VMM_CONTROL,
+	VMM_BULK,
+	VMM_PORTS
+};
+
+struct vmm_config {
+	const struct machine *machine;
+	const char *template; /* a directory */
+	/* Boot into the template's files. Otherwise restore a clone, which only reads them. */
+	bool boot;
+	const char *disk;
+	int tap;
+	uid_t uid;
+	const int *netns;	     /* NULL keeps the caller's */
+	const struct cgroup *cgroup; /* NULL keeps the caller's */
+
+	/* The process is gone. why is NULL after a vmm_save() that worked. May free the VMM. */
+	void (*ended)(void *ctx, const struct error *why);
+	void *ctx;
+};
+
+struct vmm;
+
+/* The guest runs as soon as it can. What is written to its ports meanwhile waits for it. */
+int vmm_start(const struct vmm_config *config, struct vmm **ret, struct error *err);
+/* Kills a VMM that still runs, with no callback. */
+void vmm_free(struct vmm *vmm);
+DEFINE_CLEANUP(struct vmm *, vmm_free)
+
+/* The host's end of a serial port. */
+int vmm_take_port(struct vmm *vmm, enum vmm_port port);
+/* Hot-adds a read-only disk at SCSI target 0 and a LUN from 1 to VMM_MAX_IMAGES. */
+void vmm_add_image(struct vmm *vmm, int fd, unsigned lun);
+/* Completes the template of a VM that was booted, and ends it. */
+void vmm_save(struct vmm *vmm);
+/* Ends the VM. The first cause given, or found, is the one reported. */
+void vmm_kill(struct vmm *vmm, const struct error *why);
+/* The last words on the guest's console, or "". */
+const char *vmm_console(struct vmm *vmm);

@@ -1,0 +1,154 @@
+#include "node/collect.h"
+
+#include "lib/fs.h"
+#include "lib/hold.h"
+#include "lib/log.h"
+#include "lib/loop.h"
+#include "lib/paths.h"
+#include "lib/text.h"
+#include "node/job.h"
+#include "node/store.h"
+
+#include <stdio.h>
+#include <time.h>
+
+#define PERIOD_MS (60 * 1000)
+#define DAY (24 * 60 * 60)
+/* Covers the moment between making a directory and holding it. */
+#define MIN_AGE 10
+
+/* Of the entries that nobody holds, the `spare` last used stay, for at most max_age seconds. */
+static const struct policy {
+	const char *directory;
+	unsigned spare;
+	time_t max_age;
+} policies[] = {
+	{ TEMPLATES_DIRECTORY, 16, DAY },
+	{ IMAGES_DIRECTORY, 32, 7 * DAY },
+	{ RUNTIMES_DIRECTORY, 0, 0 },
+	{ PODS_DIRECTORY, 0, 0 }, /* left by a reboot */
+};
+
+struct entry {
+	char name[NAME_MAX + 1];
+	time_t used;
+};
+
+static int last_used_first(const void *a, const void *b)
+{
+	time_t x = ((const struct entry *)a)->used, y = ((const struct entry *)b)->used;
+
+	return (x < y) - (x > y);
+}
+
+static bool is_draft(const char *name)
+{
+	return text_equal(strrchr(name, '.'), STORE_DRAFT_SUFFIX);
+}
+
+/* Lists the entries that nobody holds, and marks the others as in use now. */
+static int list_unused(DIR *dir, struct buf *entries, struct error *err)
+{
+	struct dirent *found;
+
+	while ((found = fs_next(dir))) {
+		struct entry entry = { 0 };
+		auto_close int hold = -1;
+		struct stat st;
+		int r;
+
+		if (fstatat(dirfd(dir), found->d_name, &st, 0) < 0)
+			continue;
+		/* A young entry may be about to be held, and our lock would be in the way. */
+		r = time(NULL) - st.st_mtime < MIN_AGE
+			    ? -EAGAIN
+			    : hold_exclusively(dirfd(dir), found->d_name, &hold);
+		if (r == -EBUSY)
+			utimensat(dirfd(dir), found->d_name, NULL, 0);
+		if (r < 0)
+			continue;
+		text_print(entry.name, sizeof(entry.name), "%s", found->d_name);
+		entry.used = is_draft(entry.name) ? 0 : st.st_mtime;
+		if (buf_append(entries, SPAN(&entry, sizeof(entry))) < 0)
+			return error_oom(err);
+	}
+	return 0;
+}
+
+/* Renames first, so that an entry that is half removed is never taken for a whole one. */
+static int remove_entry(int directory, const char *name, struct error *err)
+{
+	auto_free char *draft = text_format("%s%s", name, is_draft(name) ? "" : STORE_DRAFT_SUFFIX);
+	auto_close int hold = -1;
+
+	if (!draft)
+		return error_oom(err);
+	if (hold_exclusively(directory, name, &hold) < 0)
+		return 0;
+	if (renameat(directory, name, directory, draft) < 0)
+		return error_set(err, errno, "rename %s", name);
+	return fs_remove_tree(directory, draft, err);
+}
+
+static int collect(const struct policy *policy, struct error *err)
+{
+	auto_with(closedir) DIR *dir = fs_open_dir(AT_FDCWD, policy->directory);
+	auto_buf struct buf list = { 0 };
+	struct entry *entries;
+	size_t n;
+	int r;
+
+	if (!dir)
+		return error_set(err, errno, "open %s", policy->directory);
+	r = list_unused(dir, &list, err);
+	if (r < 0 || !list.data)
+		return r;
+	entries = (struct entry *)list.data;
+	n = list.len / sizeof(*entries);
+	qsort(entries, n, sizeof(*entries), last_used_first);
+	/* Backwards, so that old drafts are out of the way of new ones. */
+	while (r == 0 && n-- > 0)
+		if (n >= policy->spare || time(NULL) - entries[n].used > policy->max_age)
+			r = remove_entry(dirfd(dir), entries[n].name, err);
+	return r;
+}
+
+int collect_job(UNUSED const json_t *input, struct error *err)
+{
+	int result = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(policies); i++) {
+		int r = collect(&policies[i], err);
+
+		result = r < 0 ? r : result;
+	}
+	return result;
+}
+
+static struct timer *timer;
+
+static void on_done(UNUSED void *ctx, const struct error *failure)
+{
+	if (failure)
+		log_warning("collect unused files: %s", failure->message);
+	timer_start(timer, PERIOD_MS);
+}
+
+static void run(UNUSED void *ctx)
+{
+	auto_json json_t *input = json_object();
+	struct error err;
+	struct job *job;
+
+	if (job_start("collect", input, -1, on_done, NULL, &job, &err) < 0)
+		on_done(NULL, &err);
+}
+
+int collector_start(struct error *err)
+{
+	timer = timer_new(run, NULL);
+	if (!timer)
+		return error_oom(err);
+	run(NULL);
+	return 0;
+}

@@ -1,0 +1,35 @@
+/*
+ * Slow work, in a process of its own: the daemon runs itself as `sunaba-node job KIND JSON`. A job
+ * is straight-line code that may block, enter namespaces and fail without troubling the daemon.
+ */
+#pragma once
+
+#include "lib/error.h"
+#include "lib/jail.h"
+#include "lib/json.h"
+
+/* Where a job finds the descriptor that it was given. */
+#define JOB_FD 3
+
+/* ---- In the daemon ---- */
+
+struct job;
+/* failure is NULL on success. The job has been freed. */
+typedef void job_done_fn(void *ctx, const struct error *failure);
+
+/* fd may be negative. */
+int job_start(const char *kind, const json_t *input, int fd, job_done_fn *fn, void *ctx,
+	      struct job **ret, struct error *err);
+
+/* ---- In the job ---- */
+
+/* Moves to the builders' cgroup, so that the node pod is not charged for what tenants ask for. */
+int job_enter_cgroup(const json_t *input, struct error *err);
+uid_t job_uid(void);
+/* Runs a tool in the jail to its end. A failure quotes what it printed. */
+int job_run_tool(struct jail *jail, struct error *err);
+/* Creates a file of the given size, all hole, in a directory. */
+int job_create_file(const char *directory, const char *name, off_t size, char **ret_path,
+		    struct error *err);
+/* Takes a file back from the jail's user. Any jail that is shown it can then read it. */
+int job_seal_file(const char *path, struct error *err);

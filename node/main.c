@@ -1,0 +1,148 @@
+/* sunaba-node: carries out the controller's plans on one node. */
+#include "lib/flags.h"
+#include "lib/log.h"
+#include "lib/loop.h"
+#include "lib/paths.h"
+#include "lib/text.h"
+#include "node/collect.h"
+#include "node/gate.h"
+#include "node/image.h"
+#include "node/install.h"
+#include "node/plans.h"
+#include "node/runtime.h"
+#include "node/shims.h"
+#include "node/template.h"
+#include "node/uplink.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+static const char *shim_source = "/usr/lib/sunaba/" SHIM_NAME;
+static const char *runtime_source = "/usr/lib/sunaba/runtime";
+static const char *accelerator = "kvm";
+
+static struct runtime_config runtime = {
+	.cgroup_mount = "/host/cgroup",
+	.status_changed = uplink_send_status,
+};
+
+static struct uplink_config uplink = {
+	.host = "sunaba-controller.sunaba-system.svc",
+	.port = 8443,
+	.ca_file = "/etc/sunaba/link/ca.crt",
+	.token_file = "/var/run/secrets/sunaba/token",
+};
+
+static struct gates_config gates = {
+	.proxy_program = "/usr/bin/sunaba-proxy",
+	.pin_directory = "/sys/fs/bpf/sunaba",
+	.resolv_conf = "/etc/resolv.conf",
+	.public_roots = "/etc/ssl/certs/ca-certificates.crt",
+	.upstream_roots = "/etc/sunaba/upstream/ca.crt",
+	.audit_fd = STDOUT_FILENO,
+};
+
+static const struct flag flags[] = {
+	{ "accelerator", "kvm, or emulated, which is no security boundary", .text = &accelerator },
+	{ "controller-host", "name of the controller's Service", .text = &uplink.host },
+	{ "controller-port", "its port", .number = &uplink.port },
+	{ "controller-ca", "the CA of the controller's certificate", .text = &uplink.ca_file },
+	{ "token-file", "the token that proves this node to it", .text = &uplink.token_file },
+	{ "upstream-roots", "roots to trust upstream, beside the public ones",
+	  .text = &gates.upstream_roots },
+	{ "resolv-conf", "the file that names the cluster's DNS", .text = &gates.resolv_conf },
+	{ "cgroup-mount", "where the node's /sys/fs/cgroup is", .text = &runtime.cgroup_mount },
+	{ "runtime-source", "the runtime root to install", .text = &runtime_source },
+	{ "shim-source", "the shim to install", .text = &shim_source },
+	{ "proxy-program", "the proxy to run", .text = &gates.proxy_program },
+	{ "debug", "log more", .toggle = &gates.debug },
+	{ 0 },
+};
+
+static int run_job(const char *kind, const char *text, struct error *err)
+{
+	static const struct {
+		const char *kind;
+		int (*run)(const json_t *input, struct error *err);
+	} jobs[] = {
+		{ "collect", collect_job },
+		{ "image", image_job },
+		{ "probe", probe_job },
+		{ "template", template_job },
+	};
+	auto_json json_t *input = json_loads(text, 0, NULL);
+
+	for (size_t i = 0; input && i < ARRAY_SIZE(jobs); i++)
+		if (text_equal(kind, jobs[i].kind))
+			return jobs[i].run(input, err);
+	return error_msg(err, EINVAL, "no such job");
+}
+
+static int probe(struct error *err)
+{
+	auto_free char *root = realpath(runtime_source, NULL);
+	auto_json json_t *input = NULL;
+
+	if (!root)
+		return error_set(err, errno, "%s", runtime_source);
+	input = json_pack("{ss}", "runtimeRoot", root);
+	return probe_job(input, err);
+}
+
+/* The daemon holds credentials, and several descriptors for each pod. */
+static int prepare_process(struct error *err)
+{
+	struct rlimit files;
+
+	if (prctl(PR_SET_DUMPABLE, 0) < 0 || setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 }) < 0 ||
+	    getrlimit(RLIMIT_NOFILE, &files) < 0 ||
+	    setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max }) < 0)
+		return error_set(err, errno, "set the process's limits");
+	return loop_stop_on_signals() < 0 ? error_oom(err) : 0;
+}
+
+static int serve(struct error *err)
+{
+	auto_free char *root = NULL;
+	int r;
+
+	if ((r = accelerator_parse(accelerator, &runtime.accelerator, err)) < 0 ||
+	    (r = prepare_process(err)) < 0 || (r = gates_start(&gates, err)) < 0 ||
+	    (r = install(shim_source, runtime_source, &root, err)) < 0)
+		return r;
+	runtime.root = root;
+	if ((r = plans_init(shims_plan_changed, err)) < 0 ||
+	    (r = runtime_start(&runtime, err)) < 0 || (r = collector_start(err)) < 0 ||
+	    (r = shims_start(uplink_send_applied, err)) < 0 || (r = uplink_start(&uplink, err)) < 0)
+		return r;
+
+	loop_run();
+	shims_stop();
+	gates_stop();
+	return 0;
+}
+
+int main(int argc, char **argv)
+{
+	bool job = argc == 4 && text_equal(argv[1], "job"), probing = text_equal(argv[1], "probe");
+	struct error err;
+	int r;
+
+	signal(SIGPIPE, SIG_IGN);
+	if (job) {
+		r = run_job(argv[2], argv[3], &err);
+	} else {
+		flags_parse("sunaba-node [probe] [FLAG]...\n\n"
+			    "With \"probe\", only tells whether a guest boots under KVM.",
+			    flags, argc - probing, argv + probing);
+		log_open("node", STDERR_FILENO, gates.debug);
+		r = probing ? probe(&err) : serve(&err);
+	}
+	if (r < 0 && (job || probing))
+		fprintf(stderr, "%s\n", err.message);
+	else if (r < 0)
+		log_error("%s", err.message);
+	return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}

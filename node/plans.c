@@ -1,0 +1,79 @@
+#include "node/plans.h"
+
+#define PLAN_VERSION 1
+
+static json_t *plans;
+static json_t *confirmed; /* the UIDs set since the sync began */
+static void (*on_change)(const char *uid);
+
+int plans_init(void (*changed)(const char *uid), struct error *err)
+{
+	on_change = changed;
+	plans = json_object();
+	confirmed = json_object();
+	return plans && confirmed ? 0 : error_oom(err);
+}
+
+json_t *plans_get(const char *uid)
+{
+	return json_object_get(plans, uid);
+}
+
+int plans_set(json_t *plan, struct error *err)
+{
+	const char *uid = json_text(plan, "uid");
+	int r = 0;
+
+	if (!uid)
+		return error_msg(err, EINVAL, "a plan names no pod");
+	if (json_int(plan, "version") != PLAN_VERSION || !json_text(plan, "namespace") ||
+	    !json_text(plan, "name"))
+		r = error_msg(err, EINVAL, "the plan of pod %s is not of version %d", uid,
+			      PLAN_VERSION);
+	else if (json_object_set(plans, uid, plan) < 0 ||
+		 json_object_set(confirmed, uid, json_true()) < 0)
+		r = error_oom(err);
+	/* The plan that this one would have replaced may allow more. */
+	if (r < 0)
+		plans_drop(uid);
+	else
+		on_change(uid);
+	return r;
+}
+
+void plans_drop(const char *uid)
+{
+	auto_json json_t *plan = json_incref(plans_get(uid));
+
+	if (!plan)
+		return;
+	uid = json_text(plan, "uid"); /* the caller's may be the key that goes */
+	json_object_del(plans, uid);
+	json_object_del(confirmed, uid);
+	on_change(uid);
+}
+
+void plans_begin_sync(void)
+{
+	json_object_clear(confirmed);
+}
+
+void plans_end_sync(void)
+{
+	const char *uid;
+	json_t *plan;
+	void *next;
+
+	json_object_foreach_safe(plans, next, uid, plan) {
+		if (!json_object_get(confirmed, uid))
+			plans_drop(uid);
+	}
+}
+
+json_t *plan_without_egress(json_t *plan)
+{
+	json_t *copy = json_copy(plan);
+
+	json_object_del(copy, "egress");
+	return copy;
+}

@@ -1,0 +1,20 @@
+/* The plans that the controller has sent, by pod UID. They are kept in memory only. */
+#pragma once
+
+#include "lib/error.h"
+#include "lib/json.h"
+
+/* changed is told of each plan that is set or dropped. */
+int plans_init(void (*changed)(const char *uid), struct error *err);
+
+/* Borrowed, or NULL. */
+json_t *plans_get(const char *uid);
+int plans_set(json_t *plan, struct error *err);
+void plans_drop(const char *uid);
+
+/* The end drops each plan that has not been set since the beginning. */
+void plans_begin_sync(void);
+void plans_end_sync(void);
+
+/* A new reference to the plan without its egress rules, and so without credentials. */
+json_t *plan_without_egress(json_t *plan);

@@ -1,0 +1,257 @@
+#include "node/shims.h"
+
+#include "lib/channel.h"
+#include "lib/listener.h"
+#include "lib/log.h"
+#include "lib/paths.h"
+#include "lib/text.h"
+#include "node/gate.h"
+#include "node/plans.h"
+#include "node/runtime.h"
+
+#include <utlist.h>
+
+#define MAX_INDEX 0x7fffffff
+
+/* A call that waits for a store. */
+struct request {
+	struct shim *shim;
+	json_int_t id;
+	struct request *prev, *next;
+};
+
+struct shim {
+	struct channel *channel;
+	char *uid; /* these three are set by "attach" */
+	unsigned index;
+	struct gate *gate;
+	json_int_t attach_id; /* until it is answered */
+	json_t *plan;	      /* the last one given to the gate, without its egress */
+	json_int_t applied;   /* the generation in force */
+	struct request *requests;
+	struct shim *prev, *next;
+};
+
+static struct listener *listener;
+static struct shim *shims;
+static json_t *trust;
+static void (*on_applied)(const json_t *plan);
+
+static void report_if_applied(const char *uid)
+{
+	const json_t *plan = plans_get(uid);
+	struct shim *shim;
+
+	if (!plan)
+		return;
+	DL_FOREACH(shims, shim) {
+		if (text_equal(shim->uid, uid) && shim->applied != json_int(plan, "generation"))
+			return;
+	}
+	on_applied(plan);
+}
+
+static void request_free(struct request *request)
+{
+	runtime_cancel(request);
+	DL_DELETE(request->shim->requests, request);
+	free(request);
+}
+
+static void shim_free(struct shim *shim)
+{
+	DL_DELETE(shims, shim);
+	while (shim->requests)
+		request_free(shim->requests);
+	gate_free(shim->gate);
+	channel_free(shim->channel);
+	json_decref(shim->plan);
+	if (shim->uid)
+		report_if_applied(shim->uid);
+	free(shim->uid);
+	free(shim);
+}
+
+static void on_gate_applied(void *ctx, json_int_t generation)
+{
+	struct shim *shim = ctx;
+
+	shim->applied = generation;
+	if (shim->attach_id)
+		channel_reply(shim->channel, shim->attach_id,
+			      json_pack("{sO sO?}", "plan", shim->plan, "trust", trust), NULL, 0);
+	else
+		channel_send(shim->channel, "plan", json_pack("{sO}", "plan", shim->plan), NULL, 0);
+	shim->attach_id = 0;
+	report_if_applied(shim->uid);
+}
+
+/* A pod whose plan is gone keeps running, with no egress. */
+static void apply(struct shim *shim)
+{
+	json_t *plan = plans_get(shim->uid);
+	struct error err;
+
+	if (plan) {
+		json_decref(shim->plan);
+		shim->plan = plan_without_egress(plan);
+	} else if (!shim->plan) {
+		return;
+	}
+	shim->applied = 0;
+	if (gate_apply(shim->gate, plan ? plan : shim->plan, &err) == 0)
+		return;
+	log_error("pod %s has no egress: %s", shim->uid, err.message);
+	if (shim->attach_id)
+		channel_reply_error(shim->channel, shim->attach_id, err.message);
+	shim->attach_id = 0;
+}
+
+void shims_plan_changed(const char *uid)
+{
+	const json_t *plan = plans_get(uid);
+	bool attached = false;
+	struct shim *shim;
+
+	DL_FOREACH(shims, shim) {
+		if (text_equal(shim->uid, uid)) {
+			attached = true;
+			apply(shim);
+		}
+	}
+	if (attached || !plan)
+		return;
+	report_if_applied(uid);
+	/* The template can boot while kubelet sets the pod up. */
+	if (!json_at(plan, "refusal"))
+		runtime_get_template(plan, NULL, NULL);
+}
+
+static int attach(struct shim *shim, struct message *message, struct error *err)
+{
+	const char *uid = json_text(message->body, "uid");
+	json_int_t index = json_int(message->body, "index");
+	auto_free char *copy = NULL;
+	struct shim *earlier;
+	int r;
+
+	if (shim->uid || !uid || index <= 0 || index > MAX_INDEX ||
+	    message->n_fds != ATTACHMENT_FDS)
+		return error_msg(err, EINVAL, "malformed attach");
+	copy = strdup(uid);
+	if (!copy)
+		return error_oom(err);
+	/* Two live shims never share an index, so the other is dead or is this one, redialling. */
+	DL_SEARCH_SCALAR(shims, earlier, index, index);
+	if (earlier)
+		shim_free(earlier);
+	r = gate_new(index, message->fds, on_gate_applied, shim, &shim->gate, err);
+	if (r < 0)
+		return r;
+	shim->uid = take_ptr(&copy);
+	shim->index = index;
+	shim->attach_id = message->id;
+	apply(shim);
+	return 0;
+}
+
+static void on_stored(void *ctx, const char *path, int hold, const struct error *failure)
+{
+	struct request *request = ctx;
+	struct channel *channel = request->shim->channel;
+
+	if (failure)
+		channel_reply_error(channel, request->id, failure->message);
+	else
+		channel_reply(channel, request->id, json_pack("{ss}", "directory", path), &hold, 1);
+	request_free(request);
+}
+
+static int fetch(struct shim *shim, struct message *message, struct error *err)
+{
+	bool image = text_equal(message->type, "image");
+	struct request *request;
+
+	if (image && message->n_fds != 1)
+		return error_msg(err, EINVAL, "no mount namespace came with the layers");
+	if (!image && !shim->plan)
+		return error_msg(err, EINVAL, "the pod has no plan yet");
+	request = malloc(sizeof(*request));
+	if (!request)
+		return error_oom(err);
+	*request = (struct request){ .shim = shim, .id = message->id };
+	DL_APPEND(shim->requests, request);
+	if (image)
+		runtime_get_image(json_at(message->body, "layers"), message->fds[0], on_stored,
+				  request);
+	else
+		runtime_get_template(shim->plan, on_stored, request);
+	return 0;
+}
+
+static int on_message(void *ctx, struct message *message, UNUSED struct error *err)
+{
+	struct shim *shim = ctx;
+	struct error failure;
+	int r;
+
+	if (!message->id)
+		return 0;
+	if (text_equal(message->type, "attach"))
+		r = attach(shim, message, &failure);
+	else if (text_equal(message->type, "template") || text_equal(message->type, "image"))
+		r = fetch(shim, message, &failure);
+	else
+		r = error_msg(&failure, ENOSYS, "this node has no call \"%s\"", message->type);
+	if (r < 0)
+		channel_reply_error(shim->channel, message->id, failure.message);
+	return 0;
+}
+
+static void on_closed(void *ctx, const struct error *why)
+{
+	struct shim *shim = ctx;
+
+	if (why->code != ECONNRESET)
+		log_warning("the shim of pod %s: %s", shim->uid ? shim->uid : "?", why->message);
+	shim_free(shim);
+}
+
+static void on_connection(UNUSED void *ctx, int fd)
+{
+	static const struct channel_handler handler = { on_message, on_closed };
+	struct shim *shim = calloc(1, sizeof(*shim));
+
+	if (!shim) {
+		close(fd);
+		return;
+	}
+	DL_APPEND(shims, shim);
+	shim->channel = channel_new(fd, &handler, shim);
+	if (!shim->channel)
+		shim_free(shim);
+}
+
+int shims_start(void (*applied)(const json_t *plan), struct error *err)
+{
+	int fd, r = unix_listen(NODE_SOCKET, &fd, err);
+
+	if (r < 0)
+		return r;
+	on_applied = applied;
+	listener = listener_new(fd, on_connection, NULL);
+	return listener ? 0 : error_oom(err);
+}
+
+void shims_stop(void)
+{
+	listener_free(take_ptr(&listener));
+	while (shims)
+		shim_free(shims);
+}
+
+void shims_set_trust(json_t *root)
+{
+	json_decref(trust);
+	trust = json_incref(root);
+}

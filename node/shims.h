@@ -1,0 +1,13 @@
+/* The node's socket: each pod's shim gets its plan, template and images here, and its gate. */
+#pragma once
+
+#include "lib/error.h"
+#include "lib/json.h"
+
+/* applied is told when a plan is in force on every VM that its pod has, if any. */
+int shims_start(void (*applied)(const json_t *plan), struct error *err);
+void shims_stop(void);
+
+/* The root that guests are to trust, as a JSON string. */
+void shims_set_trust(json_t *root);
+void shims_plan_changed(const char *uid);

@@ -1,0 +1,17 @@
+/* The node's link to the controller. While it is down, pods keep the plans that they have. */
+#pragma once
+
+#include "lib/error.h"
+#include "lib/json.h"
+
+struct uplink_config {
+	const char *host;
+	unsigned port;
+	const char *ca_file, *token_file; /* read afresh for each connection */
+};
+
+int uplink_start(const struct uplink_config *config, struct error *err);
+
+/* Neither is queued while the link is down: a new connection gives cause to repeat both. */
+void uplink_send_status(void);
+void uplink_send_applied(const json_t *plan);
