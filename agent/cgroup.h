@@ -1,0 +1,28 @@
+/* A container's cgroup, in the guest's one v2 hierarchy. The agent stays in the root. */
+#pragma once
+
+#include "lib/error.h"
+#include "lib/proto/kata_oci.pb-c.h"
+#include "lib/span.h"
+
+#define CGROUP_ROOT "/sys/fs/cgroup"
+
+struct cgroup;
+
+/* Once, at boot. `changed` is called after an OOM kill, and when a killed cgroup empties. */
+int cgroup_setup(void (*changed)(void), struct error *err);
+
+int cgroup_new(const char *name, const Grpc__LinuxResources *resources, struct cgroup **ret,
+	       struct error *err);
+/* Removes it, which works only once it is empty. */
+void cgroup_free(struct cgroup *cgroup);
+
+int cgroup_fd(const struct cgroup *cgroup);
+int cgroup_signal(struct cgroup *cgroup, int signal, struct error *err);
+bool cgroup_populated(const struct cgroup *cgroup);
+uint64_t cgroup_oom_kills(const struct cgroup *cgroup);
+
+/* A file of one number, or with a key, of "key number" lines. "max" is UINT64_MAX; absent is 0. */
+uint64_t cgroup_read(const struct cgroup *cgroup, const char *file, const char *key);
+/* The same, from a file's content. */
+uint64_t cgroup_parse(struct span content, const char *key);

@@ -1,0 +1,28 @@
+/* The sandbox's containers. A function that takes a call answers it later, unless it fails. */
+#pragma once
+
+#include "agent/process.h"
+#include "lib/proto/kata_agent.pb-c.h"
+
+struct container;
+
+/* Once, at boot. */
+int containers_setup(struct error *err);
+/* Puts every later container in one pid namespace. */
+void containers_share_pids(void);
+/* GetOOMEvent. */
+int containers_await_oom(struct ttrpc_call *call, struct error *err);
+int containers_remove_all(struct ttrpc_call *call, struct error *err);
+
+/* The request must live as long as the call. A failure leaves nothing behind. */
+int container_create(const Grpc__CreateContainerRequest *request, struct ttrpc_call *call,
+		     struct error *err);
+/* Finds a container whose creation has finished. */
+int container_find(const char *id, struct container **ret, struct error *err);
+int container_start(struct container *container, struct ttrpc_call *call, struct error *err);
+int container_exec(struct container *container, const char *exec_id, const Grpc__Process *process,
+		   struct ttrpc_call *call, struct error *err);
+/* Kills whatever still runs in it. Also interrupts a creation. */
+int container_remove(const char *id, struct ttrpc_call *call, struct error *err);
+
+struct cgroup *container_cgroup(const struct container *container);

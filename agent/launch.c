@@ -1,0 +1,311 @@
+/*
+ * The agent has one thread, so the child of its fork runs ordinary code and reads the request in
+ * its copy of memory. The order of steps is runc's. Until its exec the child is visible to the
+ * container while still privileged; it inherits being non-dumpable, which keeps the container away
+ * from its descriptors and memory (CVE-2016-9962).
+ */
+#include "agent/launch.h"
+
+#include "agent/mount.h"
+#include "agent/privileges.h"
+#include "agent/program.h"
+#include "agent/rootfs.h"
+#include "agent/trust.h"
+#include "lib/text.h"
+
+#include <inttypes.h>
+#include <linux/sched.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/pidfd.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+
+#define REPORT_FD 3
+#define EXIT_LAUNCH_FAILED 255
+#define PAUSE_USER 65535
+#define PAUSE_ROOT "/run/sunaba/empty"
+
+union fd_message {
+	struct cmsghdr header;
+	char space[CMSG_SPACE(sizeof(int))];
+};
+
+static int send_terminal(int master)
+{
+	struct launch_report report = { .kind = LAUNCH_TERMINAL };
+	union fd_message control = { .space = { 0 } };
+	struct msghdr message = { .msg_iov = &(struct iovec){ &report, sizeof(report) },
+				  .msg_iovlen = 1,
+				  .msg_control = &control,
+				  .msg_controllen = sizeof(control) };
+
+	control.header.cmsg_len = CMSG_LEN(sizeof(master));
+	control.header.cmsg_level = SOL_SOCKET;
+	control.header.cmsg_type = SCM_RIGHTS;
+	memcpy(CMSG_DATA(&control.header), &master, sizeof(master));
+	return sendmsg(REPORT_FD, &message, 0);
+}
+
+int launch_receive(int fd, struct launch_report *ret, int *ret_fd)
+{
+	union fd_message control;
+	struct msghdr message = { .msg_iov = &(struct iovec){ ret, sizeof(*ret) },
+				  .msg_iovlen = 1,
+				  .msg_control = &control,
+				  .msg_controllen = sizeof(control) };
+	ssize_t len = recvmsg(fd, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+
+	if (len <= 0)
+		return len < 0 ? negative_errno(errno) : 0;
+	*ret_fd = -1;
+	if (CMSG_FIRSTHDR(&message))
+		memcpy(ret_fd, CMSG_DATA(&control.header), sizeof(*ret_fd));
+	ret->error.message[sizeof(ret->error.message) - 1] = '\0';
+	return len == sizeof(*ret) ? 1 : -EPROTO;
+}
+
+/* ---- In the child ---- */
+
+/* Owned by the user, so that it can open /dev/stdout and the like. */
+static int adopt_stdio(const int stdio[3], uid_t owner, struct error *err)
+{
+	for (int i = 0; i < 3; i++)
+		if (dup2(stdio[i], i) < 0 || fchown(i, owner, -1) < 0)
+			return error_set(err, errno, "set up descriptor %d", i);
+	return 0;
+}
+
+static int open_terminal(const struct launch *launch, struct root root, struct error *err)
+{
+	const Grpc__Box *box = launch->process->consolesize;
+	auto_close int master = -1, slave = -1, console = -1;
+	int r = rooted_open(root, "/dev/pts/ptmx", O_RDWR | O_NOCTTY, &master);
+
+	if (r < 0)
+		return error_set(err, r, "open /dev/pts/ptmx");
+	if (ioctl(master, TIOCSPTLCK, &(int){ 0 }) == 0)
+		slave = ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
+	if (slave < 0 || ioctl(slave, TIOCSCTTY, 0) < 0 ||
+	    (box &&
+	     ioctl(master, TIOCSWINSZ, &(struct winsize){ box->height, box->width, 0, 0 }) < 0) ||
+	    send_terminal(master) < 0)
+		return error_set(err, errno, "set up the terminal");
+
+	if (launch->spec) {
+		r = rooted_make(root, "/dev/console", S_IFREG | 0600, &console);
+		if (r == 0)
+			r = mount_bind(slave, console, false);
+		if (r < 0)
+			return error_set(err, r, "set up /dev/console");
+	}
+	return adopt_stdio((int[]){ slave, slave, slave }, launch->process->user->uid, err);
+}
+
+static int set_sysctl(const char *key, const char *value, struct error *err)
+{
+	auto_free char *path = text_format("/proc/sys/%s", key);
+
+	if (!path)
+		return error_oom(err);
+	if (strstr(key, ".."))
+		return error_msg(err, EINVAL, "\"%s\" is not a sysctl", key);
+	/* With a slash as its first separator, a key is a path already. Otherwise the two swap. */
+	if (key[strcspn(key, "./")] == '.')
+		for (char *c = path + strlen("/proc/sys/"); *c; c++)
+			if (*c == '.' || *c == '/')
+				*c = *c == '.' ? '/' : '.';
+	return fs_set(AT_FDCWD, path, value, err);
+}
+
+static int build_container(const Grpc__Spec *spec, struct error *err)
+{
+	if (unshare(CLONE_NEWNS | CLONE_NEWCGROUP) < 0)
+		return error_set(err, errno, "create namespaces");
+	if (*spec->hostname && sethostname(spec->hostname, strlen(spec->hostname)) < 0)
+		return error_set(err, errno, "set the hostname");
+	for (size_t i = 0; i < spec->linux->n_sysctl; i++) {
+		int r = set_sysctl(spec->linux->sysctl[i]->key, spec->linux->sysctl[i]->value, err);
+
+		if (r < 0)
+			return r;
+	}
+	return rootfs_enter(spec, err);
+}
+
+static int enter_container(const struct launch *launch, int peer_fd, struct error *err)
+{
+	char score[32];
+	int r;
+
+	snprintf(score, sizeof(score), "%" PRId64, launch->process->oomscoreadj);
+	r = fs_set(AT_FDCWD, "/proc/self/oom_score_adj", score, err);
+	if (r < 0)
+		return r;
+	if (!launch->spec && setns(peer_fd, CLONE_NEWNS | CLONE_NEWCGROUP) < 0)
+		return error_set(err, errno, "join the container");
+	/* Now, or a waiting first process would hold other processes' pipes open. */
+	if (close_range(REPORT_FD + 1, ~0U, 0) < 0 || setsid() < 0)
+		return error_set(err, errno, "leave the agent's session");
+	return launch->spec ? build_container(launch->spec, err) : 0;
+}
+
+static int prepare_as_root(const struct launch *launch, struct error *err)
+{
+	auto_close int root = open("/", O_PATH | O_CLOEXEC);
+	int r = program_set_environment(launch->process, err);
+
+	if (r == 0)
+		r = trust_set_environment(ROOT_AT(root), err);
+	if (r == 0 && launch->process->terminal)
+		r = open_terminal(launch, ROOT_AT(root), err);
+	return r < 0 ? r : privileges_set_rlimits(launch->process, err);
+}
+
+/* Either root or the user may be the only one able to enter the directory, so both try. */
+static int become_user(const Grpc__Process *process, struct error *err)
+{
+	const char *cwd = *process->cwd ? process->cwd : "/";
+	bool entered = chdir(cwd) == 0;
+	int r = privileges_drop(process, err);
+	char reached[PATH_MAX];
+
+	if (r < 0)
+		return r;
+	/* getcwd() fails if a link in /proc led out of the root (CVE-2024-21626). */
+	if ((!entered && chdir(cwd) < 0) || !getcwd(reached, sizeof(reached)))
+		return error_set(err, errno, "chdir to cwd (\"%s\") set in config.json failed",
+				 cwd);
+	return 0;
+}
+
+static int await_start(struct error *err)
+{
+	struct launch_report report = { .kind = LAUNCH_PREPARED };
+	char byte;
+
+	if (write(REPORT_FD, &report, sizeof(report)) < 0 || read(REPORT_FD, &byte, 1) != 1)
+		return error_set(err, errno, "wait for the start");
+	return 0;
+}
+
+/* Returns only on failure. */
+static int run(const struct launch *launch, int peer_fd, struct error *err)
+{
+	const Grpc__Process *process = launch->process;
+	auto_free char **argv = calloc(process->n_args + 1, sizeof(*argv));
+	auto_free char *path = NULL;
+	sigset_t none;
+	int r;
+
+	if (!argv)
+		return error_oom(err);
+	memcpy(argv, process->args, process->n_args * sizeof(*argv));
+	r = enter_container(launch, peer_fd, err);
+	if (r == 0)
+		r = prepare_as_root(launch, err);
+	if (r < 0)
+		return r;
+	umask(022);
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+
+	/* Without no-new-privileges, loading a filter takes a capability that is about to go. */
+	if (!process->nonewprivileges)
+		r = filter_load(launch->filter, err);
+	else if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+		r = error_set(err, errno, "set no-new-privileges");
+	if (r == 0)
+		r = become_user(process, err);
+	if (r == 0)
+		r = program_find(argv[0], getenv("PATH"), &path, err);
+	if (r == 0 && launch->spec)
+		r = await_start(err);
+	if (r == 0 && process->nonewprivileges)
+		r = filter_load(launch->filter, err);
+	if (r < 0)
+		return r;
+	execv(path, argv);
+	return error_set(err, errno, "exec %s", path);
+}
+
+static _Noreturn void child(const struct launch *launch, const int stdio[3], int report_fd,
+			    int peer_fd)
+{
+	struct launch_report report = { .kind = LAUNCH_FAILED };
+	const Grpc__Process *process = launch->process;
+
+	/* The agent's lowest descriptors are its loop's, so this replaces none that is needed. */
+	if (dup3(report_fd, REPORT_FD, O_CLOEXEC) < 0)
+		_exit(EXIT_LAUNCH_FAILED);
+	if (process->terminal || adopt_stdio(stdio, process->user->uid, &report.error) == 0)
+		run(launch, peer_fd, &report.error);
+	UNUSED ssize_t sent = write(REPORT_FD, &report, sizeof(report));
+	_exit(EXIT_LAUNCH_FAILED);
+}
+
+/* ---- In the agent ---- */
+
+static pid_t fork_with(uint64_t flags, int cgroup_fd)
+{
+	struct clone_args args = { .flags = flags, .exit_signal = SIGCHLD, .cgroup = cgroup_fd };
+
+	return syscall(SYS_clone3, &args, sizeof(args));
+}
+
+int launch_fork(const struct launch *launch, const int stdio[3], int report_fd, pid_t *ret_pid,
+		struct error *err)
+{
+	auto_close int self = -1, peer = -1;
+	pid_t pid;
+	int r = 0;
+
+	/* A pid namespace is joined by the parent, for the children that it makes next. */
+	if (launch->peer) {
+		self = pidfd_open(getpid(), 0);
+		peer = self < 0 ? -1 : pidfd_open(launch->peer, 0);
+		if (peer < 0 || setns(peer, CLONE_NEWPID) < 0)
+			return error_set(err, errno, "join the pid namespace");
+	}
+	pid = fork_with(CLONE_INTO_CGROUP | (launch->peer ? 0 : CLONE_NEWPID), launch->cgroup_fd);
+	if (pid == 0)
+		child(launch, stdio, report_fd, peer);
+	if (pid < 0)
+		r = error_set(err, errno, "fork");
+	else
+		*ret_pid = pid;
+	if (launch->peer && setns(self, CLONE_NEWPID) < 0)
+		abort(); /* every later child would land in that container */
+	return r;
+}
+
+/* Containers can see it, so it has no descriptor, no file and no privilege to offer them. */
+static _Noreturn void pause_forever(void)
+{
+	signal(SIGCHLD, SIG_IGN); /* which reaps orphans */
+	prctl(PR_SET_NAME, "pause");
+	if (close_range(0, ~0U, 0) < 0 || chroot(PAUSE_ROOT) < 0 || chdir("/") < 0 ||
+	    setgid(PAUSE_USER) < 0 || setuid(PAUSE_USER) < 0)
+		_exit(EXIT_LAUNCH_FAILED);
+	for (;;)
+		pause();
+}
+
+int launch_pause(pid_t *ret_pid, struct error *err)
+{
+	int r = fs_make_dirs(AT_FDCWD, PAUSE_ROOT, 0555, err);
+	pid_t pid;
+
+	if (r < 0)
+		return r;
+	pid = fork_with(CLONE_NEWPID, 0);
+	if (pid == 0)
+		pause_forever();
+	if (pid < 0)
+		return error_set(err, errno, "create the shared pid namespace");
+	*ret_pid = pid;
+	return 0;
+}

@@ -1,0 +1,36 @@
+/* Forks a process into a container, and takes it as far as its exec. */
+#pragma once
+
+#include "agent/filter.h"
+
+#include <sys/types.h>
+
+struct launch {
+	const Grpc__Process *process;
+	const Grpc__Spec *spec; /* set for a container's first process, which builds it */
+	pid_t peer; /* whose namespaces to join: all, or with a spec, pid alone; 0 for none */
+	int cgroup_fd;
+	const struct filter *filter;
+};
+
+/*
+ * The child reports on a SOCK_SEQPACKET socket, which closes at its exec. A first process reports
+ * LAUNCH_PREPARED and then waits for one byte.
+ */
+struct launch_report {
+	enum {
+		LAUNCH_TERMINAL, /* comes with the master's descriptor */
+		LAUNCH_PREPARED,
+		LAUNCH_FAILED,
+	} kind;
+	struct error error;
+};
+
+/* stdio is unused by a process with a terminal. */
+int launch_fork(const struct launch *launch, const int stdio[3], int report_fd, pid_t *ret_pid,
+		struct error *err);
+/* Returns 1, 0 at the end, or a negative errno. *ret_fd is -1 if no descriptor came. */
+int launch_receive(int fd, struct launch_report *ret, int *ret_fd);
+
+/* Starts the idle first process of a pid namespace that containers share. */
+int launch_pause(pid_t *ret_pid, struct error *err);

@@ -1,0 +1,46 @@
+/* sunaba-agent: the first process of the guest. docs/guest.md describes what it serves. */
+#include "agent/boot.h"
+#include "agent/container.h"
+#include "agent/port.h"
+#include "agent/service.h"
+#include "lib/guest.h"
+#include "lib/log.h"
+#include "lib/loop.h"
+#include "lib/proto/kata_health.pb-c.h"
+#include "lib/proto/sunaba_agent.pb-c.h"
+#include "lib/version.h"
+
+#include <stdio.h>
+
+static const struct ttrpc_service services[] = {
+	{ &grpc__health__descriptor, health_methods },
+	{ &grpc__agent_service__descriptor, kata_container_methods },
+	{ &grpc__agent_service__descriptor, kata_sandbox_methods },
+	{ &grpc__agent_service__descriptor, kata_network_methods },
+	{ &sunaba__agent__v1__agent__descriptor, own_container_methods },
+	{ &sunaba__agent__v1__agent__descriptor, own_sandbox_methods },
+	{ 0 },
+};
+
+int main(void)
+{
+	struct error err;
+
+	/* A container's first process is pid 1 too, but the kernel runs this one as /init. */
+	if (getpid() != 1 || strcmp(program_invocation_name, "/init") != 0) {
+		fputs("sunaba-agent " SUNABA_VERSION " runs only as /init of a Sunaba guest\n",
+		      stderr);
+		return EXIT_FAILURE;
+	}
+	log_open("sunaba-agent", STDERR_FILENO, false);
+
+	/* When this process ends the kernel panics, and that ends the VM. */
+	if (boot(&err) < 0 || containers_setup(&err) < 0 ||
+	    port_serve(GUEST_BULK_PORT, services, &err) < 0 ||
+	    port_serve(GUEST_CONTROL_PORT, services, &err) < 0) {
+		log_error("%s", err.message);
+		return EXIT_FAILURE;
+	}
+	loop_run();
+	return EXIT_FAILURE;
+}

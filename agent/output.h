@@ -1,0 +1,26 @@
+/* One output stream of a process, kept until its reader acknowledges it. */
+#pragma once
+
+#include "lib/error.h"
+#include "lib/span.h"
+
+/* With this much unacknowledged, reading stops and the process blocks. */
+#define OUTPUT_WINDOW (256 * 1024)
+
+struct output;
+
+/* `changed` is called when there is more to read, or the end has come. */
+struct output *output_new(void (*changed)(void *ctx), void *ctx);
+/* Takes the descriptor, also when it fails. */
+int output_attach(struct output *output, int fd);
+/* Ends the stream after all that has been written so far, even if a writer remains. */
+void output_cut(struct output *output);
+/* Writers that remain are not disturbed: what they write is discarded until they are gone. */
+void output_free(struct output *output);
+
+/* Drops what precedes the offset. -ERANGE if that is gone already, or has yet to be written. */
+int output_acknowledge(struct output *output, uint64_t offset);
+/* The offset that output_peek() starts at. */
+uint64_t output_offset(const struct output *output);
+/* *ret_end says whether nothing will follow those bytes. */
+struct span output_peek(const struct output *output, size_t max, bool *ret_end);

@@ -1,0 +1,24 @@
+/* Paths that someone else controls, resolved so that they cannot leave a directory. */
+#pragma once
+
+#include "lib/fs.h"
+
+#include <linux/openat2.h>
+
+struct root {
+	int fd;
+	uint64_t resolve; /* RESOLVE_*, as for openat2() */
+};
+
+/* Symbolic links are followed as if the directory were "/". */
+#define ROOT_AT(dirfd) ((struct root){ (dirfd), RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS })
+
+int rooted_open(struct root root, const char *path, int flags, int *ret_fd);
+/*
+ * Opens the path with O_PATH. If it is missing, creates it first: a directory or an empty file as
+ * the mode says, with any missing parents. A dangling link has its target created.
+ */
+int rooted_make(struct root root, const char *path, mode_t mode, int *ret_fd);
+/* Makes the path's parent in that way. *ret_name points into the path. */
+int rooted_make_parent(struct root root, const char *path, mode_t mode, int *ret_fd,
+		       const char **ret_name);

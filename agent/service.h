@@ -1,0 +1,19 @@
+/* The methods that the agent serves, by subject. */
+#pragma once
+
+#include "lib/ttrpc.h"
+
+/* service_sandbox.c */
+extern const struct ttrpc_method health_methods[], kata_sandbox_methods[], own_sandbox_methods[];
+/* service_network.c */
+extern const struct ttrpc_method kata_network_methods[];
+/* service_container.c */
+extern const struct ttrpc_method kata_container_methods[], own_container_methods[];
+
+/* Ends a handler that has done its work at once, with that work's result. */
+static inline int reply_empty(struct ttrpc_call *call, int result)
+{
+	if (result == 0)
+		ttrpc_reply(call, NULL);
+	return result;
+}

@@ -1,0 +1,325 @@
+#include "agent/storage.h"
+
+#include "agent/mount.h"
+#include "agent/uevent.h"
+#include "lib/fs.h"
+#include "lib/log.h"
+#include "lib/loop.h"
+#include "lib/text.h"
+
+#include <stdio.h>
+#include <sys/mount.h>
+
+#define DISK_TIMEOUT_MS 30000
+#define MAX_LUN 16383
+#define WARM_DIRECTORIES 64
+
+struct storage {
+	char *layers, *mounts; /* the container's own directories */
+	struct strv mounted;
+
+	Grpc__Storage *const *entries; /* those still to do */
+	size_t n_entries;
+	storage_fn *fn;
+	void *ctx;
+	struct uevent *devices;
+	struct timer *deadline;
+};
+
+static int check_under(const char *path, const char *base, struct error *err)
+{
+	const char *rest = text_after(path, base);
+
+	if (!rest || *rest != '/' || strstr(rest, "/.."))
+		return error_msg(err, EINVAL, "%s is not under %s", path, base);
+	return 0;
+}
+
+static const char *find_option(const Grpc__Storage *entry, const char *prefix)
+{
+	for (size_t i = 0; i < entry->n_options; i++)
+		if (text_after(entry->options[i], prefix))
+			return text_after(entry->options[i], prefix);
+	return NULL;
+}
+
+/* ---- Volumes that containers share ---- */
+
+/* As kubelet treats an emptyDir: the group may write, and new files inherit it. */
+static int apply_group(const Grpc__Storage *entry, struct error *err)
+{
+	const char *path = entry->mount_point;
+	struct stat st;
+
+	if (entry->fs_group &&
+	    (stat(path, &st) < 0 || chown(path, -1, entry->fs_group->group_id) < 0 ||
+	     chmod(path, st.st_mode | S_ISGID | S_IRWXG) < 0))
+		return error_set(err, errno, "set the group of %s", path);
+	return 0;
+}
+
+static int add_local(const Grpc__Storage *entry, struct error *err)
+{
+	const char *mode = find_option(entry, "mode="), *path = entry->mount_point;
+	int r = check_under(path, STORAGE_VOLUMES, err);
+
+	if (r < 0 || access(path, F_OK) == 0)
+		return r;
+	r = fs_make_dirs(AT_FDCWD, path, 0755, err);
+	if (r < 0)
+		return r;
+	if (mode && chmod(path, strtoul(mode, NULL, 8)) < 0)
+		return error_set(err, errno, "set the mode of %s", path);
+	return apply_group(entry, err);
+}
+
+static int add_ephemeral(const Grpc__Storage *entry, struct error *err)
+{
+	struct mount_spec spec = { "tmpfs", entry->source, entry->options, entry->n_options };
+	int r = check_under(entry->mount_point, GUEST_MOUNTS, err);
+	struct statx st;
+
+	if (r < 0)
+		return r;
+	if (statx(AT_FDCWD, entry->mount_point, 0, 0, &st) == 0 &&
+	    st.stx_attributes & STATX_ATTR_MOUNT_ROOT)
+		return 0;
+	r = mount_at(&spec, entry->mount_point, err);
+	return r < 0 ? r : apply_group(entry, err);
+}
+
+int storage_add_shared(const Grpc__Storage *entry, struct error *err)
+{
+	if (text_equal(entry->driver, "local"))
+		return add_local(entry, err);
+	if (text_equal(entry->driver, "ephemeral"))
+		return add_ephemeral(entry, err);
+	return error_msg(err, ENOSYS, "storage driver \"%s\" is not supported for %s",
+			 entry->driver, entry->mount_point);
+}
+
+/* ---- A container's own mounts ---- */
+
+static int mount_own(struct storage *storage, const Grpc__Storage *entry, const char *type,
+		     const char *source, const char *extra_option, struct error *err)
+{
+	auto_strv struct strv options = { 0 };
+	int r = check_under(entry->mount_point, storage->mounts, err);
+
+	if (r < 0)
+		return r;
+	for (size_t i = 0; i < entry->n_options; i++)
+		strv_add(&options, "%s", entry->options[i]);
+	if (strv_add(&options, "%s", extra_option) < 0 || options.failed ||
+	    strv_add(&storage->mounted, "%s", entry->mount_point) < 0)
+		return error_oom(err);
+	return mount_at(&(struct mount_spec){ type, source, options.items, options.len },
+			entry->mount_point, err);
+}
+
+/* -EAGAIN until the disk has arrived. */
+static int add_disk(struct storage *storage, const Grpc__Storage *entry, struct error *err)
+{
+	const char *lun_text = text_after(entry->source, "0:");
+	auto_with(closedir) DIR *names = NULL;
+	struct dirent *name;
+	char path[PATH_MAX];
+	uint64_t lun;
+	int r;
+
+	if (!lun_text || text_to_uint(span_from(lun_text), MAX_LUN, &lun) < 0)
+		return error_msg(err, EINVAL, "SCSI address \"%s\" is not 0:LUN", entry->source);
+	snprintf(path, sizeof(path), "/sys/bus/scsi/devices/0:0:0:%u", (unsigned)lun);
+	if (!storage->devices && access(path, F_OK) < 0) {
+		/* No event announces a disk that was attached while the VM was stopped. */
+		char address[32];
+
+		snprintf(address, sizeof(address), "0 0 %u", (unsigned)lun);
+		fs_set(AT_FDCWD, "/sys/class/scsi_host/host0/scan", address, NULL);
+	}
+
+	snprintf(path, sizeof(path), "/sys/bus/scsi/devices/0:0:0:%u/block", (unsigned)lun);
+	names = fs_open_dir(AT_FDCWD, path);
+	name = names ? fs_next(names) : NULL;
+	if (!name)
+		return -EAGAIN;
+	snprintf(path, sizeof(path), "/dev/%s", name->d_name);
+	r = mount_own(storage, entry, entry->fstype, path, "ro", err);
+	/* The name is published before the device can be opened. */
+	return r == -ENOENT || r == -ENXIO ? -EAGAIN : r;
+}
+
+static int make_layer_dir(struct storage *storage, const char *path, struct error *err)
+{
+	int r = check_under(path, storage->layers, err);
+
+	return r < 0 ? r : fs_make_dirs(AT_FDCWD, path, 0755, err);
+}
+
+static int add_overlay(struct storage *storage, const Grpc__Storage *entry, struct error *err)
+{
+	const char *lower = find_option(entry, "lowerdir="),
+		   *upper = find_option(entry, "upperdir=");
+	const char *work = find_option(entry, "workdir=");
+	struct stat st;
+	int r;
+
+	if (!lower || !upper || !work)
+		return error_msg(err, EINVAL, "overlay %s needs lowerdir, upperdir and workdir",
+				 entry->mount_point);
+	r = make_layer_dir(storage, upper, err);
+	if (r == 0)
+		r = make_layer_dir(storage, work, err);
+	if (r < 0)
+		return r;
+	/* An overlay's root takes these from the upper layer. */
+	if (stat(lower, &st) < 0 || chown(upper, st.st_uid, st.st_gid) < 0 ||
+	    chmod(upper, st.st_mode & ALLPERMS) < 0)
+		return error_set(err, errno, "copy the owner and mode of %s", lower);
+	/* The layer does not outlive the guest's kernel, so syncing it would protect nothing. */
+	return mount_own(storage, entry, "overlay", "overlay", "volatile", err);
+}
+
+static int add_entry(struct storage *storage, const Grpc__Storage *entry, struct error *err)
+{
+	if (text_equal(entry->driver, "scsi"))
+		return add_disk(storage, entry, err);
+	if (text_equal(entry->driver, "overlayfs"))
+		return add_overlay(storage, entry, err);
+	return storage_add_shared(entry, err);
+}
+
+static void stop_waiting(struct storage *storage)
+{
+	uevent_free(take_ptr(&storage->devices));
+	timer_free(take_ptr(&storage->deadline));
+}
+
+static void on_deadline(void *ctx)
+{
+	struct storage *storage = ctx;
+	struct error err;
+
+	error_msg(&err, ETIMEDOUT, "SCSI disk %s did not appear within %d s",
+		  storage->entries[0]->source, DISK_TIMEOUT_MS / 1000);
+	stop_waiting(storage);
+	storage->fn(storage->ctx, &err);
+}
+
+static void proceed(void *ctx);
+
+static int start_waiting(struct storage *storage, struct error *err)
+{
+	storage->deadline = timer_new(on_deadline, storage);
+	if (!storage->deadline)
+		return error_oom(err);
+	timer_start(storage->deadline, DISK_TIMEOUT_MS);
+	return uevent_listen(proceed, storage, &storage->devices, err);
+}
+
+static void proceed(void *ctx)
+{
+	struct storage *storage = ctx;
+	struct error err;
+	int r = 0;
+
+	while (r == 0 && storage->n_entries > 0) {
+		r = add_entry(storage, storage->entries[0], &err);
+		if (r == -EAGAIN && storage->devices)
+			return;
+		if (r == -EAGAIN) {
+			r = start_waiting(storage, &err); /* and look once more */
+		} else if (r == 0) {
+			stop_waiting(storage);
+			storage->entries++;
+			storage->n_entries--;
+		}
+	}
+	stop_waiting(storage);
+	storage->fn(storage->ctx, r < 0 ? &err : NULL);
+}
+
+void storage_add(struct storage *storage, Grpc__Storage *const *entries, size_t n_entries,
+		 storage_fn *fn, void *ctx)
+{
+	storage->entries = entries;
+	storage->n_entries = n_entries;
+	storage->fn = fn;
+	storage->ctx = ctx;
+	proceed(storage);
+}
+
+struct storage *storage_new(const char *container_id)
+{
+	auto_free char *layers = text_format(STORAGE_LAYERS "/%s", container_id);
+	auto_free char *mounts = text_format(GUEST_MOUNTS "/%s", container_id);
+	struct storage *storage = layers && mounts ? calloc(1, sizeof(*storage)) : NULL;
+
+	if (storage) {
+		storage->layers = take_ptr(&layers);
+		storage->mounts = take_ptr(&mounts);
+	}
+	return storage;
+}
+
+/* A workload chose the tree's size and depth, so a child deletes it. */
+static void discard(const char *path)
+{
+	static unsigned serial;
+	char trash[sizeof(STORAGE_TRASH) + 16];
+	const char *doomed = trash;
+	struct error err;
+	pid_t pid;
+
+	snprintf(trash, sizeof(trash), STORAGE_TRASH "/%u", serial++);
+	if (rename(path, trash) < 0) {
+		if (errno == ENOENT)
+			return;
+		doomed = path; /* the disk is full */
+	}
+	pid = fork();
+	if (pid < 0)
+		log_warning("remove %s: %s", path, errno_text(errno));
+	if (pid != 0)
+		return;
+	close_range(STDERR_FILENO + 1, ~0U, 0);
+	if (fs_remove_tree(AT_FDCWD, doomed, &err) < 0)
+		log_warning("%s", err.message);
+	_exit(0);
+}
+
+void storage_free(struct storage *storage)
+{
+	if (!storage)
+		return;
+	stop_waiting(storage);
+	for (size_t i = storage->mounted.len; i-- > 0;) {
+		umount2(storage->mounted.items[i], MNT_DETACH);
+		rmdir(storage->mounted.items[i]);
+	}
+	rmdir(storage->mounts);
+	discard(storage->layers);
+	strv_done(&storage->mounted);
+	free(storage->mounts);
+	free(storage->layers);
+	free(storage);
+}
+
+/* Writing a layer and deleting it loads the bitmaps and inode tables that the next one will use. */
+int storage_prepare_template(struct error *err)
+{
+	static const char scratch[] = STORAGE_LAYERS "/.warm";
+	auto_close int disk = open(GUEST_DISK, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	char path[PATH_MAX];
+	int r = 0;
+
+	for (int i = 0; r == 0 && i < WARM_DIRECTORIES; i++) {
+		snprintf(path, sizeof(path), "%s/%d", scratch, i);
+		r = fs_make_dirs(AT_FDCWD, path, 0700, err);
+	}
+	if (r == 0)
+		r = fs_remove_tree(AT_FDCWD, scratch, err);
+	if (r == 0 && (disk < 0 || syncfs(disk) < 0))
+		return error_set(err, errno, "sync %s", GUEST_DISK);
+	return r;
+}

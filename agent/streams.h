@@ -1,0 +1,32 @@
+/* A process's standard streams, and the calls that wait on them. */
+#pragma once
+
+#include "lib/ttrpc.h"
+
+struct streams;
+
+struct streams *streams_new(void);
+/* Fails the calls that still wait. */
+void streams_free(struct streams *streams);
+
+/* One of these two connects them. The caller closes child_ends, even after a failure. */
+int streams_open_pipes(struct streams *streams, int child_ends[3], struct error *err);
+/* Takes the descriptor, also when it fails. */
+int streams_attach_terminal(struct streams *streams, int master, struct error *err);
+/* The process has exited. Its output ends soon, even if a child of it holds the streams. */
+void streams_finish(struct streams *streams);
+
+/* Those that take a call answer it, now or later, unless they fail. */
+
+/* ReadOutput. The stream is 0 or 1, for standard output or error. */
+int streams_read(struct streams *streams, unsigned stream, uint64_t offset, uint32_t max,
+		 struct ttrpc_call *call, struct error *err);
+/* Kata's ReadStdout and ReadStderr, which forget what they return. */
+void streams_consume(struct streams *streams, unsigned stream, uint32_t max,
+		     struct ttrpc_call *call);
+/* The bytes must live as long as the call. */
+int streams_write(struct streams *streams, struct span bytes, struct ttrpc_call *call,
+		  struct error *err);
+/* Takes effect after a write that is under way. */
+void streams_close_input(struct streams *streams);
+int streams_resize(struct streams *streams, uint32_t rows, uint32_t columns, struct error *err);

@@ -1,0 +1,182 @@
+/*
+ * The roots are appended to the image's bundles, in the writable layer. A bind mount would be
+ * cheaper, but update-ca-certificates and package upgrades replace a bundle by rename, which a
+ * mount point refuses. An anchor file puts the roots into every bundle that those tools generate.
+ *
+ * If a volume covers the bundle or the anchor, the variables name a spare bundle in /dev instead.
+ */
+#include "agent/trust.h"
+
+#include "lib/text.h"
+
+#include <sys/sendfile.h>
+
+#define BUNDLE "/etc/ssl/certs/ca-certificates.crt"
+#define ANCHOR "/usr/local/share/ca-certificates/sunaba.crt"
+#define SPARE_BUNDLE "/dev/.sunaba-ca-bundle.crt"
+#define MAX_BUNDLE_SIZE (16 << 20)
+
+static const char *const bundles[] = {
+	BUNDLE,						     /* Debian, Alpine, Arch */
+	"/etc/pki/tls/certs/ca-bundle.crt",		     /* Red Hat */
+	"/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", /* Fedora */
+	"/etc/ssl/ca-bundle.pem",			     /* SUSE */
+	"/etc/ssl/cert.pem",				     /* LibreSSL */
+};
+
+/* Written only where the directory exists. */
+static const struct {
+	const char *directory, *path;
+} other_anchors[] = {
+#define ANCHOR_IN(directory)                       \
+	{                                          \
+		directory, directory "/sunaba.crt" \
+	}
+	ANCHOR_IN("/etc/pki/ca-trust/source/anchors"),
+	ANCHOR_IN("/etc/pki/trust/anchors"),
+	ANCHOR_IN("/etc/ca-certificates/trust-source/anchors"),
+};
+
+/* Each of these replaces a program's default roots, so it has to name the whole bundle. */
+static const char *const bundle_variables[] = {
+	"SSL_CERT_FILE",      "CURL_CA_BUNDLE",
+	"REQUESTS_CA_BUNDLE", "PIP_CERT",
+	"GIT_SSL_CAINFO",     "CARGO_HTTP_CAINFO",
+	"AWS_CA_BUNDLE",      "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+};
+static const char *const additive_variables[] = { "NODE_EXTRA_CA_CERTS", "DENO_CERT" };
+
+/* Starts with a newline, in case the file that it is appended to lacks its last. */
+static char *roots;
+
+int trust_set_roots(const char *pem, struct error *err)
+{
+	char *copy = NULL;
+
+	if (*pem) {
+		if (!strstr(pem, "-----BEGIN CERTIFICATE-----"))
+			return error_msg(err, EINVAL, "the trusted roots hold no PEM certificate");
+		copy = text_format("\n%s%s", pem, pem[strlen(pem) - 1] == '\n' ? "" : "\n");
+		if (!copy)
+			return error_oom(err);
+	}
+	free(roots);
+	roots = copy;
+	return 0;
+}
+
+static bool exists(struct root root, const char *path)
+{
+	auto_close int fd = -1;
+
+	return rooted_open(root, path, O_PATH, &fd) == 0;
+}
+
+/* An image can hold a FIFO or a device under any name. */
+static int open_regular(struct root root, const char *path, int flags, int *ret_fd, off_t *ret_size)
+{
+	auto_close int fd = -1;
+	int r = rooted_open(root, path, flags | O_NONBLOCK | O_NOCTTY, &fd);
+	struct stat st;
+
+	if (r < 0)
+		return r;
+	if (fstat(fd, &st) < 0 || !S_ISREG(st.st_mode) || st.st_size > MAX_BUNDLE_SIZE)
+		return -EINVAL;
+	*ret_size = st.st_size;
+	*ret_fd = take_fd(&fd);
+	return 0;
+}
+
+/* Several of the names are often links to one file. */
+static bool ends_with_roots(int fd, off_t size)
+{
+	size_t len = strlen(roots);
+	auto_free char *tail = size >= (off_t)len ? malloc(len) : NULL;
+
+	return tail && pread(fd, tail, len, size - (off_t)len) == (ssize_t)len &&
+	       memcmp(tail, roots, len) == 0;
+}
+
+static int append_roots(int fd, off_t size)
+{
+	if (ends_with_roots(fd, size))
+		return 0;
+	if (lseek(fd, 0, SEEK_END) < 0)
+		return negative_errno(errno);
+	return fs_write_all(fd, span_from(roots));
+}
+
+/* A file that is missing or empty starts as a copy of base_fd, if there is one. */
+static int add_roots(struct root root, const char *path, int base_fd)
+{
+	auto_close int made = -1, fd = -1;
+	int r = rooted_make(root, path, S_IFREG | 0644, &made);
+	off_t size;
+
+	if (r == 0)
+		r = open_regular(root, path, O_RDWR, &fd, &size);
+	if (r < 0)
+		return r;
+	if (size == 0 && base_fd >= 0 && sendfile(fd, base_fd, &size, MAX_BUNDLE_SIZE) < 0)
+		return negative_errno(errno);
+	return append_roots(fd, size);
+}
+
+int trust_install(struct root root, const char *public_roots, struct error *err)
+{
+	struct root layer = { root.fd, root.resolve | RESOLVE_NO_XDEV };
+	auto_close int base = -1;
+	int r, anchored;
+
+	if (!roots)
+		return 0;
+	for (size_t i = 0; i < ARRAY_SIZE(bundles); i++) {
+		auto_close int fd = -1;
+		off_t size;
+
+		if (open_regular(root, bundles[i], O_RDONLY, &fd, &size) < 0 || size == 0)
+			continue;
+		if (base < 0)
+			base = take_fd(&fd);
+		if (!text_equal(bundles[i], BUNDLE))
+			add_roots(layer, bundles[i], -1);
+	}
+	if (base < 0)
+		base = open(public_roots, O_RDONLY | O_CLOEXEC);
+	if (base < 0)
+		return error_set(err, errno, "open %s", public_roots);
+	for (size_t i = 0; i < ARRAY_SIZE(other_anchors); i++)
+		if (exists(layer, other_anchors[i].directory))
+			add_roots(layer, other_anchors[i].path, -1);
+
+	anchored = add_roots(layer, ANCHOR, -1);
+	r = add_roots(layer, BUNDLE, base);
+	if (r < 0 || anchored < 0)
+		r = add_roots(root, SPARE_BUNDLE, base);
+	return r < 0 ? error_set(err, r, "install the trusted roots") : 0;
+}
+
+static int set_defaults(const char *const *names, size_t n, const char *value, struct error *err)
+{
+	for (size_t i = 0; i < n; i++)
+		if (setenv(names[i], value, false) < 0)
+			return error_oom(err);
+	return 0;
+}
+
+int trust_set_environment(struct root root, struct error *err)
+{
+	bool spare;
+	int r;
+
+	if (!roots)
+		return 0;
+	spare = exists(root, SPARE_BUNDLE);
+	r = set_defaults(bundle_variables, ARRAY_SIZE(bundle_variables),
+			 spare ? SPARE_BUNDLE : BUNDLE, err);
+	if (r < 0)
+		return r;
+	return set_defaults(additive_variables, ARRAY_SIZE(additive_variables),
+			    spare ? SPARE_BUNDLE : ANCHOR, err);
+}

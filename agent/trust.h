@@ -1,0 +1,14 @@
+/* Makes a container's programs trust the sandbox's own certificate authority. */
+#pragma once
+
+#include "agent/rooted.h"
+
+/* In the initrd, for images that bring no roots. */
+#define TRUST_PUBLIC_ROOTS "/etc/public-roots.pem"
+
+/* An empty text leaves later containers untouched. */
+int trust_set_roots(const char *pem, struct error *err);
+/* Edits the container's root, once all is mounted in it. Volumes are never written to. */
+int trust_install(struct root root, const char *public_roots, struct error *err);
+/* Sets the variables that the process's environment lacks. The root is its container's. */
+int trust_set_environment(struct root root, struct error *err);
