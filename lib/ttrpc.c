@@ -38,7 +38,7 @@ struct ttrpc {
 	struct stream *stream;
 	const struct ttrpc_service *services; /* NULL for a client */
 	ttrpc_closed_fn *closed;
-	void *ctx;
+	void *ctx, *closed_ctx;
 	size_t max_body;
 	struct ttrpc_call *calls;
 	size_t n_calls;
@@ -380,7 +380,7 @@ static void on_closed(void *ctx, const struct error *why)
 	if (connection->freed)
 		ttrpc_free(connection);
 	else if (connection->closed)
-		connection->closed(connection->ctx, why);
+		connection->closed(connection->closed_ctx, why);
 }
 
 static struct ttrpc *connection_new(int fd, const struct ttrpc *settings)
@@ -398,6 +398,7 @@ static struct ttrpc *connection_new(int fd, const struct ttrpc *settings)
 		return NULL;
 	}
 	*connection = *settings;
+	connection->closed_ctx = connection->ctx;
 	connection->next_stream = 1;
 	connection->stream = stream_new(fd, &handler, connection);
 	return connection->stream ? take_ptr(&connection) : NULL;
@@ -418,6 +419,12 @@ struct ttrpc *ttrpc_connect(int fd, size_t max_reply, ttrpc_closed_fn *closed, v
 	struct ttrpc settings = { .max_body = max_reply, .closed = closed, .ctx = ctx };
 
 	return connection_new(fd, &settings);
+}
+
+void ttrpc_on_close(struct ttrpc *connection, ttrpc_closed_fn *closed, void *ctx)
+{
+	connection->closed = closed;
+	connection->closed_ctx = ctx;
 }
 
 void ttrpc_flush(struct ttrpc *connection)

@@ -17,6 +17,8 @@ typedef void ttrpc_closed_fn(void *ctx, const struct error *why);
 
 /* A server's open calls are cancelled. A client's are dropped without a callback. */
 void ttrpc_free(struct ttrpc *connection);
+/* Replaces the closed callback, for an owner whose context is not the handlers'. */
+void ttrpc_on_close(struct ttrpc *connection, ttrpc_closed_fn *closed, void *ctx);
 /* Writes what it can now, without blocking: for a process that is about to exit. */
 void ttrpc_flush(struct ttrpc *connection);
 DEFINE_CLEANUP(struct ttrpc *, ttrpc_free)

@@ -1,0 +1,245 @@
+/*
+ * Creating a container waits for two things at once, the image as a disk of the VM and its files in
+ * the guest, and then for the agent.
+ */
+#include "shim/container.h"
+
+#include "lib/ttrpc_wire.h"
+#include "shim/bundle.h"
+#include "shim/layers.h"
+
+#include <fcntl.h>
+#include <utlist.h>
+
+DEFINE_CLEANUP(struct container *, container_free)
+
+static void stop_creating(struct container *container)
+{
+	batch_cancel(&container->files);
+	spec_done(&container->spec);
+	if (container->first) {
+		node_link_cancel(container->first->pod->node, container);
+		guest_cancel(container->first->pod->guest, container);
+	}
+}
+
+void container_free(struct container *container)
+{
+	static const struct error deleted = { ECANCELED, "deleted while it was being created" };
+	Grpc__RemoveContainerRequest request = GRPC__REMOVE_CONTAINER_REQUEST__INIT;
+	struct process *first = container->first;
+
+	stop_creating(container);
+	if (container->creating)
+		ttrpc_fail(container->creating, &deleted);
+	while (container->execs)
+		container_remove_exec(container, container->execs);
+	if (container->in_guest) {
+		request.container_id = first->id;
+		guest_tell(first->pod->guest, "RemoveContainer", &request);
+	}
+	if (first && first->kind == PROCESS_SANDBOX)
+		pod_stop(first->pod, NULL);
+	process_free(first);
+	DL_DELETE(*container->list, container);
+	free(container->bundle);
+	free(container);
+}
+
+void container_created(struct container *container, const struct error *failure)
+{
+	Events__TaskCreate event = EVENTS__TASK_CREATE__INIT;
+	struct error err;
+
+	if (failure) {
+		/* containerd acts on some codes, so the guest does not get to choose one. */
+		error_msg(&err, EIO, "%s", failure->message);
+		ttrpc_fail(take_ptr(&container->creating), &err);
+		container_free(container);
+		return;
+	}
+	stop_creating(container);
+	event.container_id = container->first->id;
+	event.bundle = container->bundle;
+	event.pid = getpid();
+	events_publish("/tasks/create", &event);
+	reply_with_pid(take_ptr(&container->creating));
+}
+
+static void on_agent_created(void *container, UNUSED const void *response,
+			     const struct error *failure)
+{
+	container_created(container, failure);
+}
+
+static void advance(struct container *container, const struct error *failure)
+{
+	struct error err;
+
+	if (failure) {
+		container_created(container, failure);
+	} else if (--container->awaited == 0) {
+		container->in_guest = true;
+		if (guest_call(container->first->pod->guest, "CreateContainer",
+			       container->spec.request, GUEST_TIMEOUT_MS, on_agent_created,
+			       container, &err) < 0)
+			container_created(container, &err);
+	}
+}
+
+static void on_files_copied(void *ctx, const struct error *failure)
+{
+	struct container *container = ctx;
+
+	if (!failure)
+		json_object_update(container->first->pod->copied, container->spec.copied);
+	advance(container, failure);
+}
+
+static void on_image(void *ctx, const char *directory, int *hold, const struct error *failure)
+{
+	struct container *container = ctx;
+	struct error err;
+	unsigned lun;
+
+	if (!failure && (pod_add_image(container->first->pod, directory, hold, &lun, &err) < 0 ||
+			 spec_set_image(&container->spec, lun, &err) < 0))
+		failure = &err;
+	advance(container, failure);
+}
+
+static int begin(struct container *container, const Task__CreateRequest *request, json_t *config,
+		 struct error *err)
+{
+	struct pod *pod = container->first->pod;
+	auto_json json_t *layers = NULL;
+	int r, mounts;
+
+	if (pod->state != POD_RUNNING)
+		return error_msg(err, EBUSY, "the pod's VM is not running");
+	container->awaited = 2;
+	container->files =
+		(struct batch){ .guest = pod->guest, .done = on_files_copied, .ctx = container };
+	if ((r = layers_describe(request->rootfs, request->n_rootfs, &layers, err)) < 0 ||
+	    (r = spec_translate(pod, request->id, config, &container->files, &container->spec,
+				err)) < 0)
+		return r;
+	mounts = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC);
+	if (mounts < 0)
+		return error_set(err, errno, "open the mount namespace");
+	return node_link_fetch(pod->node, "image", json_pack("{sO}", "layers", layers), mounts,
+			       on_image, container, err);
+}
+
+int container_create(struct container **list, struct pod *pod, const Task__CreateRequest *request,
+		     struct ttrpc_call *call, struct error *err)
+{
+	struct fifo_paths paths = { request->stdin_path, request->stdout_path, request->stderr_path,
+				    request->terminal };
+	auto_with(container_free) struct container *container = NULL;
+	bool sandbox = text_equal(request->id, pod->id);
+	auto_json json_t *config = NULL;
+	int r;
+
+	if (!id_is_valid(request->id))
+		return error_msg(err, EINVAL, "\"%s\" is not a container id", request->id);
+	if (container_find(*list, request->id))
+		return error_msg(err, EEXIST, "container %s exists", request->id);
+	if (*request->checkpoint)
+		return error_msg(err, ENOSYS, "a container cannot start from a checkpoint");
+	r = bundle_load(request->bundle, &config, err);
+	if (r < 0)
+		return r;
+
+	container = calloc(1, sizeof(*container));
+	if (!container)
+		return error_oom(err);
+	container->list = list;
+	DL_APPEND(*list, container);
+	container->bundle = strdup(request->bundle);
+	if (!container->bundle)
+		return error_oom(err);
+	if ((r = process_new(pod, sandbox ? PROCESS_SANDBOX : PROCESS_FIRST, request->id,
+			     request->id, &paths, &container->first, err)) < 0 ||
+	    (r = sandbox ? pod_start(pod, config, err) : begin(container, request, config, err)) <
+		    0)
+		return r;
+
+	container->creating = call;
+	if (sandbox)
+		take_ptr(&container);
+	else
+		batch_close(&take_ptr(&container)->files);
+	return 0;
+}
+
+struct container *container_find(struct container *list, const char *id)
+{
+	struct container *container;
+
+	DL_FOREACH(list, container) {
+		if (text_equal(container->first->id, id))
+			break;
+	}
+	return container;
+}
+
+struct process *container_find_process(struct container *container, const char *exec_id)
+{
+	struct process *exec;
+
+	if (!*exec_id)
+		return container->first;
+	DL_FOREACH(container->execs, exec) {
+		if (text_equal(exec->id, exec_id))
+			break;
+	}
+	return exec;
+}
+
+int container_add_exec(struct container *container, const Task__ExecRequest *request,
+		       struct error *err)
+{
+	struct fifo_paths paths = { request->stdin_path, request->stdout_path, request->stderr_path,
+				    request->terminal };
+	Events__TaskExecAdded event = EVENTS__TASK_EXEC_ADDED__INIT;
+	auto_with(process_free) struct process *exec = NULL;
+	struct process *first = container->first;
+	int r;
+
+	if (first->kind == PROCESS_SANDBOX || first->status != TASK__STATUS__RUNNING)
+		return error_msg(err, EBUSY, "container %s is not running", first->id);
+	if (!id_is_valid(request->exec_id) || !request->spec)
+		return error_msg(err, EINVAL, "an exec needs an id and a process");
+	if (text_equal(request->exec_id, first->id) ||
+	    container_find_process(container, request->exec_id))
+		return error_msg(err, EEXIST, "exec %s exists", request->exec_id);
+	if ((r = process_new(first->pod, PROCESS_EXEC, first->id, request->exec_id, &paths, &exec,
+			     err)) < 0 ||
+	    (r = spec_translate_process(first->pod, message_span(request->spec->value), &exec->spec,
+					err)) < 0)
+		return r;
+	exec->spec->terminal = request->terminal;
+
+	event.container_id = first->id;
+	event.exec_id = exec->id;
+	events_publish("/tasks/exec-added", &event);
+	DL_APPEND(container->execs, exec);
+	take_ptr(&exec);
+	return 0;
+}
+
+void container_remove_exec(struct container *container, struct process *exec)
+{
+	DL_DELETE(container->execs, exec);
+	process_free(exec);
+}
+
+void container_end(struct container *container, uint32_t exit_status)
+{
+	struct process *exec;
+
+	DL_FOREACH(container->execs, exec)
+		process_end(exec, exit_status);
+	process_end(container->first, exit_status);
+}

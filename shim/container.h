@@ -1,0 +1,41 @@
+/* A task: one container of the pod, or the sandbox itself. */
+#pragma once
+
+#include "shim/process.h"
+#include "shim/spec.h"
+
+struct container {
+	struct container **list;
+	struct container *prev, *next;
+	char *bundle;
+	struct process *first, *execs;
+
+	/* Until it has been created */
+	struct ttrpc_call *creating;
+	struct container_spec spec;
+	struct batch files;
+	unsigned awaited; /* of the files and the image */
+
+	bool in_guest;
+};
+
+/*
+ * Adds the container to the list and answers the call once it is created. If that fails later, the
+ * container leaves the list again. The sandbox's Create is answered through container_created().
+ */
+int container_create(struct container **list, struct pod *pod, const Task__CreateRequest *request,
+		     struct ttrpc_call *call, struct error *err);
+/* Ends a creation that is under way. On failure the container is freed. */
+void container_created(struct container *container, const struct error *failure);
+/* Removes it from its list and from the guest. */
+void container_free(struct container *container);
+
+struct container *container_find(struct container *list, const char *id);
+/* An empty id is the first process. */
+struct process *container_find_process(struct container *container, const char *exec_id);
+
+int container_add_exec(struct container *container, const Task__ExecRequest *request,
+		       struct error *err);
+void container_remove_exec(struct container *container, struct process *exec);
+/* Ends each of its processes, here. */
+void container_end(struct container *container, uint32_t exit_status);

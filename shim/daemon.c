@@ -1,0 +1,136 @@
+#include "shim/daemon.h"
+
+#include "lib/listener.h"
+#include "shim/task.h"
+
+#include <signal.h>
+#include <sys/socket.h>
+#include <utlist.h>
+
+/* For a containerd that died between starting the shim and giving it work. */
+#define FIRST_TASK_MS (120 * 1000)
+/* For the last events. */
+#define FAREWELL_MS 2000
+
+struct client {
+	struct ttrpc *connection;
+	struct client *prev, *next;
+};
+
+static struct {
+	struct tasks tasks;
+	const char *socket_path;
+	struct listener *listener; /* NULL once the shim is leaving */
+	struct client *clients;
+	struct timer *unused, *farewell;
+} shim;
+
+static void quit(UNUSED void *ctx)
+{
+	loop_stop();
+}
+
+static void quit_if_clean(void)
+{
+	enum pod_state state = shim.tasks.pod.state;
+
+	if (shim.listener || (state != POD_NEW && state != POD_STOPPED))
+		return;
+	timer_start(shim.farewell, FAREWELL_MS);
+	events_after(quit, NULL);
+}
+
+static void leave(void)
+{
+	if (!shim.listener)
+		return;
+	unlink(shim.socket_path);
+	listener_free(take_ptr(&shim.listener));
+	pod_stop(&shim.tasks.pod, NULL);
+	quit_if_clean();
+}
+
+static void leave_if_unused(UNUSED void *ctx)
+{
+	if (!shim.tasks.containers)
+		leave();
+}
+
+/*
+ * From `delete`, so containerd has given the sandbox up. If it did that in order, the VM is gone,
+ * and the other tasks stay until their exits have been collected.
+ */
+static void on_terminate(UNUSED void *ctx)
+{
+	if (!shim.tasks.containers || container_find(shim.tasks.containers, shim.tasks.pod.id))
+		leave();
+}
+
+static void on_pod_started(UNUSED void *ctx)
+{
+	tasks_pod_started(&shim.tasks);
+}
+
+static void on_pod_stopped(UNUSED void *ctx, const struct error *failure)
+{
+	tasks_pod_stopped(&shim.tasks, failure);
+	quit_if_clean();
+}
+
+/* That is no reason to exit: containerd restarts. */
+static void on_client_closed(void *ctx, UNUSED const struct error *why)
+{
+	struct client *client = ctx;
+
+	DL_DELETE(shim.clients, client);
+	ttrpc_free(client->connection);
+	free(client);
+}
+
+static void on_client(UNUSED void *ctx, int fd)
+{
+	auto_free struct client *client = malloc(sizeof(*client));
+
+	if (!client) {
+		close(fd);
+		return;
+	}
+	client->connection = ttrpc_serve(fd, task_services, NULL, &shim.tasks);
+	if (!client->connection)
+		return;
+	ttrpc_on_close(client->connection, on_client_closed, client);
+	DL_APPEND(shim.clients, client);
+	take_ptr(&client);
+}
+
+int daemon_run(const struct daemon_config *config, struct error *err)
+{
+	struct client *client;
+	int r = events_init(getenv("TTRPC_ADDRESS"), config->containerd_namespace, err);
+
+	if (r < 0)
+		return r;
+	shim.tasks.pod = (struct pod){ .name = config->name,
+				       .id = config->sandbox_id,
+				       .started = on_pod_started,
+				       .stopped = on_pod_stopped };
+	shim.tasks.shut_down = leave;
+	shim.socket_path = config->socket_path;
+
+	/* Listening again makes this process, not its parent, the peer that `delete` finds. */
+	if (listen(config->listener, SOMAXCONN) < 0)
+		return error_set(err, errno, "listen");
+	signal(SIGPIPE, SIG_IGN);
+	shim.listener = listener_new(config->listener, on_client, NULL);
+	shim.unused = timer_new(leave_if_unused, NULL);
+	shim.farewell = timer_new(quit, NULL);
+	if (!shim.listener || !shim.unused || !shim.farewell ||
+	    loop_on_signal(SIGTERM, on_terminate, NULL) < 0)
+		return error_oom(err);
+	timer_start(shim.unused, FIRST_TASK_MS);
+
+	loop_run();
+	DL_FOREACH(shim.clients, client)
+		ttrpc_flush(client->connection);
+	return 0;
+}

@@ -1,0 +1,319 @@
+/*
+ * Each stream has at most one chunk in flight, so a slow reader on either side slows the writer on
+ * the other and nothing piles up here. Output is pulled by offset, which acknowledges it.
+ */
+#include "shim/fifos.h"
+
+#include "lib/buf.h"
+#include "lib/clock.h"
+#include "lib/guest.h"
+#include "lib/loop.h"
+#include "lib/text.h"
+#include "lib/ttrpc_wire.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+/*
+ * containerd waits for the end of a stopped process's output before it does anything else. This is
+ * how long, in all, the guest may take to deliver it. Time spent on a slow reader does not count.
+ */
+#define LAST_OUTPUT_MS (15 * 1000)
+
+struct output {
+	struct fifos *fifos;
+	Sunaba__Agent__V1__Stream stream;
+	int fd; /* negative: the output is thrown away */
+	struct watch *watch;
+	struct buf chunk;
+	uint64_t offset;
+	bool open, reading, last;
+	struct timer *deadline;
+	int64_t asked_ms, patience_ms;
+};
+
+struct input {
+	struct fifos *fifos;
+	int fd, own_writer; /* ours keeps the fifo from ending before CloseIO */
+	struct watch *watch;
+	struct buf chunk;
+};
+
+struct fifos {
+	struct guest *guest;
+	char *container_id, *exec_id;
+	bool finished;
+	struct input input;
+	struct output outputs[2];
+};
+
+/* ---- Output ---- */
+
+static void output_close(struct output *output)
+{
+	guest_cancel(output->fifos->guest, output);
+	watch_free(take_ptr(&output->watch));
+	timer_free(take_ptr(&output->deadline));
+	close_fd(&output->fd);
+	buf_done(&output->chunk);
+	output->open = output->reading = false;
+}
+
+static void on_deadline(void *output)
+{
+	output_close(output);
+}
+
+static void start_waiting(struct output *output)
+{
+	output->asked_ms = clock_monotonic_ms();
+	timer_start(output->deadline, output->patience_ms > 0 ? output->patience_ms : 0);
+}
+
+static void on_output(void *ctx, const void *response, const struct error *failure);
+
+static void output_ask(struct output *output)
+{
+	Sunaba__Agent__V1__ReadOutputRequest request = SUNABA__AGENT__V1__READ_OUTPUT_REQUEST__INIT;
+	struct fifos *fifos = output->fifos;
+
+	request.container_id = fifos->container_id;
+	request.exec_id = fifos->exec_id;
+	request.stream = output->stream;
+	request.offset = output->offset;
+	request.max_bytes = GUEST_CHUNK_SIZE;
+	if (guest_call(fifos->guest, "ReadOutput", &request, 0, on_output, output, NULL) < 0) {
+		output_close(output);
+		return;
+	}
+	output->reading = true;
+	if (fifos->finished)
+		start_waiting(output);
+}
+
+static void output_write(void *ctx, UNUSED unsigned events)
+{
+	struct output *output = ctx;
+	struct span bytes = buf_span(&output->chunk);
+	ssize_t n = bytes.len > 0 ? write(output->fd, bytes.ptr, bytes.len) : 0;
+
+	if (n < 0)
+		n = errno == EAGAIN ? 0 : (ssize_t)bytes.len;
+	buf_consume(&output->chunk, n);
+	if (output->watch)
+		watch_set(output->watch, output->chunk.len > 0 ? WATCH_WRITE : 0);
+	if (output->chunk.len > 0)
+		return;
+	buf_done(&output->chunk);
+	if (output->last)
+		output_close(output);
+	else
+		output_ask(output);
+}
+
+static void on_output(void *ctx, const void *response, const struct error *failure)
+{
+	const Sunaba__Agent__V1__ReadOutputResponse *reply = response;
+	struct output *output = ctx;
+
+	output->reading = false;
+	timer_stop(output->deadline);
+	/* Each answer costs a little, so that no number of quick ones goes on for ever. */
+	if (output->fifos->finished)
+		output->patience_ms -= clock_monotonic_ms() - output->asked_ms + 10;
+	if (failure ||
+	    (output->fd >= 0 && buf_append(&output->chunk, message_span(reply->data)) < 0)) {
+		output_close(output);
+		return;
+	}
+	output->offset += reply->data.len;
+	output->last = reply->eof || reply->data.len == 0 || output->patience_ms <= 0;
+	output_write(output, 0);
+}
+
+/* ---- Input ---- */
+
+static void input_close(struct input *input)
+{
+	guest_cancel(input->fifos->guest, input);
+	watch_free(take_ptr(&input->watch));
+	close_fd(&input->fd);
+	close_fd(&input->own_writer);
+	buf_done(&input->chunk);
+}
+
+static void input_end(struct input *input)
+{
+	Grpc__CloseStdinRequest request = GRPC__CLOSE_STDIN_REQUEST__INIT;
+
+	request.container_id = input->fifos->container_id;
+	request.exec_id = input->fifos->exec_id;
+	guest_tell(input->fifos->guest, "CloseStdin", &request);
+	input_close(input);
+}
+
+static void on_input_written(void *ctx, const void *response, const struct error *failure);
+
+static void input_send(struct input *input)
+{
+	Grpc__WriteStreamRequest request = GRPC__WRITE_STREAM_REQUEST__INIT;
+	struct fifos *fifos = input->fifos;
+
+	request.container_id = fifos->container_id;
+	request.exec_id = fifos->exec_id;
+	request.data = message_bytes(buf_span(&input->chunk));
+	watch_set(input->watch, 0);
+	if (guest_call(fifos->guest, "WriteStdin", &request, 0, on_input_written, input, NULL) < 0)
+		input_close(input);
+}
+
+static void on_input_written(void *ctx, const void *response, const struct error *failure)
+{
+	const Grpc__WriteStreamResponse *reply = response;
+	struct input *input = ctx;
+
+	if (failure || reply->len == 0 || reply->len > input->chunk.len) {
+		input_end(input);
+		return;
+	}
+	buf_consume(&input->chunk, reply->len);
+	if (input->chunk.len > 0) {
+		input_send(input);
+		return;
+	}
+	buf_done(&input->chunk);
+	watch_set(input->watch, WATCH_READ);
+}
+
+static void on_input_readable(void *ctx, UNUSED unsigned events)
+{
+	struct input *input = ctx;
+	uint8_t *room = buf_reserve(&input->chunk, GUEST_CHUNK_SIZE);
+	ssize_t n = room ? read(input->fd, room, GUEST_CHUNK_SIZE) : 0;
+
+	if (n > 0) {
+		buf_commit(&input->chunk, n);
+		input_send(input);
+	} else if (n == 0 || errno != EAGAIN) {
+		input_end(input);
+	}
+}
+
+/* ---- All three ---- */
+
+static int open_fifo(const char *path, int mode, int *ret_fd, struct error *err)
+{
+	auto_close int fd = -1;
+	struct stat st;
+
+	if (path[0] != '/')
+		return error_msg(err, EINVAL, "standard streams must be fifos, and \"%s\" is not",
+				 path);
+	fd = open(path, mode | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+	if (fd < 0 || fstat(fd, &st) < 0)
+		return error_set(err, errno, "open %s", path);
+	if (!S_ISFIFO(st.st_mode))
+		return error_msg(err, EINVAL, "%s is not a fifo", path);
+	*ret_fd = take_fd(&fd);
+	return 0;
+}
+
+static int output_open(struct output *output, const char *path, struct error *err)
+{
+	int r;
+
+	output->open = true;
+	output->patience_ms = LAST_OUTPUT_MS;
+	output->deadline = timer_new(on_deadline, output);
+	if (!output->deadline)
+		return error_oom(err);
+	if (!*path)
+		return 0;
+	/* Being a reader too turns a restart of containerd into back-pressure, not EPIPE. */
+	r = open_fifo(path, O_RDWR, &output->fd, err);
+	if (r < 0)
+		return r;
+	output->watch = watch_new(output->fd, output_write, output);
+	return output->watch ? 0 : error_oom(err);
+}
+
+static int input_open(struct input *input, const char *path, struct error *err)
+{
+	int r;
+
+	if (!*path)
+		return 0;
+	if ((r = open_fifo(path, O_RDONLY, &input->fd, err)) < 0 ||
+	    (r = open_fifo(path, O_WRONLY, &input->own_writer, err)) < 0)
+		return r;
+	input->watch = watch_new(input->fd, on_input_readable, input);
+	return input->watch ? 0 : error_oom(err);
+}
+
+DEFINE_CLEANUP(struct fifos *, fifos_free)
+
+int fifos_new(const struct fifo_paths *paths, struct fifos **ret, struct error *err)
+{
+	auto_with(fifos_free) struct fifos *fifos = malloc(sizeof(*fifos));
+	int r;
+
+	if (!fifos)
+		return error_oom(err);
+	*fifos = (struct fifos){
+		.input = { .fifos = fifos, .fd = -1, .own_writer = -1 },
+		.outputs = { { .fifos = fifos,
+			       .stream = SUNABA__AGENT__V1__STREAM__STDOUT,
+			       .fd = -1 },
+			     { .fifos = fifos,
+			       .stream = SUNABA__AGENT__V1__STREAM__STDERR,
+			       .fd = -1 } },
+	};
+	if ((r = input_open(&fifos->input, paths->in, err)) < 0 ||
+	    (r = output_open(&fifos->outputs[0], paths->out, err)) < 0 ||
+	    (!paths->terminal && (r = output_open(&fifos->outputs[1], paths->err, err)) < 0))
+		return r;
+	*ret = take_ptr(&fifos);
+	return 0;
+}
+
+void fifos_free(struct fifos *fifos)
+{
+	if (!fifos)
+		return;
+	input_close(&fifos->input);
+	for (size_t i = 0; i < ARRAY_SIZE(fifos->outputs); i++)
+		output_close(&fifos->outputs[i]);
+	free(fifos);
+}
+
+void fifos_start(struct fifos *fifos, struct guest *guest, const char *container_id,
+		 const char *exec_id)
+{
+	fifos->guest = guest;
+	fifos->container_id = (char *)container_id;
+	fifos->exec_id = (char *)exec_id;
+	for (size_t i = 0; i < ARRAY_SIZE(fifos->outputs); i++)
+		if (fifos->outputs[i].open)
+			output_ask(&fifos->outputs[i]);
+	if (fifos->input.watch)
+		watch_set(fifos->input.watch, WATCH_READ);
+	else
+		input_end(&fifos->input);
+}
+
+void fifos_close_input(struct fifos *fifos)
+{
+	close_fd(&fifos->input.own_writer);
+}
+
+void fifos_finish(struct fifos *fifos)
+{
+	fifos->finished = true;
+	input_close(&fifos->input);
+	for (size_t i = 0; i < ARRAY_SIZE(fifos->outputs); i++) {
+		if (!fifos->guest)
+			output_close(&fifos->outputs[i]);
+		else if (fifos->outputs[i].reading)
+			start_waiting(&fifos->outputs[i]);
+	}
+}

@@ -1,0 +1,23 @@
+/* Carries one process's standard streams between containerd's fifos and the agent. */
+#pragma once
+
+#include "shim/guest.h"
+
+struct fifo_paths {
+	char *in, *out, *err; /* each is a fifo, or empty */
+	bool terminal;
+};
+
+struct fifos;
+
+/* Opens the fifos. Nothing moves until fifos_start(). */
+int fifos_new(const struct fifo_paths *paths, struct fifos **ret, struct error *err);
+void fifos_free(struct fifos *fifos);
+
+/* The process exists in the guest. Borrows the ids. */
+void fifos_start(struct fifos *fifos, struct guest *guest, const char *container_id,
+		 const char *exec_id);
+/* Standard input ends after what is in the fifo, once its writer has gone. */
+void fifos_close_input(struct fifos *fifos);
+/* The process has ended, or will never start. The fifos close once its output is out. */
+void fifos_finish(struct fifos *fifos);

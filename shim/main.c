@@ -1,0 +1,206 @@
+/*
+ * containerd-shim-kata-sunaba-v2, as containerd runs it: with "start" for each container, to learn
+ * the address of the pod's one daemon, and with "delete" after each, however it ended.
+ */
+#include "lib/fs.h"
+#include "lib/listener.h"
+#include "lib/log.h"
+#include "lib/paths.h"
+#include "lib/ttrpc_wire.h"
+#include "lib/version.h"
+#include "shim/bundle.h"
+#include "shim/daemon.h"
+#include "shim/footprint.h"
+#include "shim/process.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/socket.h>
+
+/* containerd gives `delete` five seconds. */
+#define DELETE_WAIT_MS 2000
+#define DELETE_POLL_MS 20
+
+struct invocation {
+	const char *action, *containerd_namespace, *id;
+	bool debug;
+
+	json_t *config;
+	const char *sandbox_id;
+	char name[160], socket_path[PATH_MAX];
+};
+
+/* Go's flags: one dash, and a value in the next word. The action is last. */
+static void parse_arguments(int argc, char **argv, struct invocation *invocation)
+{
+	invocation->action = argc > 1 ? argv[argc - 1] : "";
+	for (int i = 1; i < argc - 1; i++) {
+		if (text_equal(argv[i], "-debug"))
+			invocation->debug = true;
+		else if (text_equal(argv[i], "-namespace"))
+			invocation->containerd_namespace = argv[++i];
+		else if (text_equal(argv[i], "-id"))
+			invocation->id = argv[++i];
+	}
+}
+
+/* The working directory is the bundle. */
+static int find_pod(struct invocation *invocation, struct error *err)
+{
+	int r;
+
+	if (!id_is_valid(invocation->containerd_namespace) || !id_is_valid(invocation->id))
+		return error_msg(err, EINVAL, "-namespace and -id are missing or malformed");
+	r = bundle_load(".", &invocation->config, err);
+	if (r < 0)
+		return r;
+	invocation->sandbox_id = bundle_cri(invocation->config, "sandbox-id");
+	if (!id_is_valid(invocation->sandbox_id))
+		return error_msg(err, EINVAL,
+				 "this runtime runs only the pods of a Kubernetes cluster");
+	text_print(invocation->name, sizeof(invocation->name), "%s@%s",
+		   invocation->containerd_namespace, invocation->sandbox_id);
+	return text_print(invocation->socket_path, sizeof(invocation->socket_path),
+			  SHIMS_DIRECTORY "/%s", invocation->name);
+}
+
+static bool is_sandbox(const struct invocation *invocation)
+{
+	return text_equal(invocation->id, invocation->sandbox_id);
+}
+
+static _Noreturn void become_daemon(const struct invocation *invocation, int listener)
+{
+	struct daemon_config config = { invocation->name, invocation->sandbox_id,
+					invocation->containerd_namespace, invocation->socket_path,
+					listener };
+	const char *pod = bundle_cri(invocation->config, "sandbox-name");
+	const char *tenant = bundle_cri(invocation->config, "sandbox-namespace");
+	int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+	char name[320];
+	struct error err;
+
+	/* Nobody reads the log while containerd is down, so it must drop lines and never block. */
+	text_print(name, sizeof(name), "shim %s/%s", tenant ? tenant : "", pod ? pod : "");
+	log_open(name, open("log", O_RDWR | O_NONBLOCK | O_CLOEXEC), invocation->debug);
+	/* containerd waits for both output pipes to close. */
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		dup2(null, fd);
+	close(null);
+	setsid();
+	if (chdir("/") < 0)
+		error_set(&err, errno, "leave the bundle");
+	else if (daemon_run(&config, &err) == 0)
+		exit(EXIT_SUCCESS);
+	log_error("%s", err.message);
+	unlink(invocation->socket_path);
+	exit(EXIT_FAILURE);
+}
+
+static int spawn_daemon(const struct invocation *invocation, struct error *err)
+{
+	auto_close int listener = -1;
+	pid_t pid;
+	int r;
+
+	if ((r = fs_make_dirs(AT_FDCWD, SHIMS_DIRECTORY, 0700, err)) < 0 ||
+	    (r = unix_listen(invocation->socket_path, &listener, err)) < 0)
+		return r;
+	pid = fork();
+	if (pid == 0)
+		become_daemon(invocation, listener);
+	return pid < 0 ? error_set(err, errno, "start the shim") : 0;
+}
+
+static pid_t daemon_pid(const struct invocation *invocation)
+{
+	auto_close int fd = -1;
+	struct ucred peer;
+
+	if (unix_connect(invocation->socket_path, &fd, NULL) < 0 ||
+	    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) }) < 0)
+		return 0;
+	return peer.pid;
+}
+
+/* A plain address is the one answer that every version of containerd accepts. */
+static int run_start(const struct invocation *invocation, struct error *err)
+{
+	auto_free char *address = text_format("unix://%s", invocation->socket_path);
+	int r = 0;
+
+	if (!address)
+		return error_oom(err);
+	if (daemon_pid(invocation) == 0)
+		r = is_sandbox(invocation) ? spawn_daemon(invocation, err)
+					   : error_msg(err, ESRCH, "the pod's shim is gone");
+	if (r < 0 || (r = fs_replace(AT_FDCWD, "address", span_from(address), 0644, err)) < 0)
+		return r;
+	fputs(address, stdout);
+	return 0;
+}
+
+/* A shim that lives cleans up after itself. The VMM of one that died is dying too. */
+static int remove_pod(const struct invocation *invocation, struct error *err)
+{
+	__attribute__((cleanup(footprint_done))) struct footprint footprint = { 0 };
+	pid_t pid = daemon_pid(invocation);
+	int r;
+
+	if (pid > 0)
+		return kill(pid, SIGTERM) < 0 ? error_set(err, errno, "stop the shim") : 0;
+	unlink(invocation->socket_path);
+	r = footprint_init(&footprint, invocation->name, invocation->config, err);
+	if (r < 0)
+		return r;
+	for (int waited = 0; waited < DELETE_WAIT_MS; waited += DELETE_POLL_MS) {
+		r = footprint_remove(&footprint, err);
+		if (r != -EBUSY)
+			break;
+		poll(NULL, 0, DELETE_POLL_MS);
+	}
+	return r;
+}
+
+/* The answer counts only if the task had not been deleted in order. */
+static int run_delete(const struct invocation *invocation, struct error *err)
+{
+	Task__DeleteResponse response = TASK__DELETE_RESPONSE__INIT;
+	Task__Timestamp now = timestamp_now();
+	auto_buf struct buf packed = { 0 };
+	int r = is_sandbox(invocation) ? remove_pod(invocation, err) : 0;
+
+	if (r < 0)
+		return r;
+	response.exit_status = STATUS_SIGNALLED(SIGKILL);
+	response.exited_at = &now;
+	if ((r = message_pack(&packed, &response)) < 0 ||
+	    (r = fs_write_all(STDOUT_FILENO, buf_span(&packed))) < 0)
+		return error_set(err, r, "answer containerd");
+	return 0;
+}
+
+int main(int argc, char **argv)
+{
+	static struct invocation invocation;
+	struct error err;
+	bool starting;
+	int r;
+
+	parse_arguments(argc, argv, &invocation);
+	if (text_equal(invocation.action, "-v") || text_equal(invocation.action, "--version")) {
+		puts(SHIM_NAME " " SUNABA_VERSION);
+		return EXIT_SUCCESS;
+	}
+	starting = text_equal(invocation.action, "start");
+	if (starting || text_equal(invocation.action, "delete"))
+		r = find_pod(&invocation, &err);
+	else
+		r = error_msg(&err, EINVAL, "containerd runs this program, with start or delete");
+	if (r == 0)
+		r = starting ? run_start(&invocation, &err) : run_delete(&invocation, &err);
+	if (r < 0)
+		fprintf(stderr, "%s\n", err.message);
+	return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}

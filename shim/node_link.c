@@ -1,0 +1,212 @@
+#include "shim/node_link.h"
+
+#include "lib/listener.h"
+#include "lib/log.h"
+#include "lib/loop.h"
+#include "lib/paths.h"
+#include "lib/text.h"
+
+#include <utlist.h>
+
+#define REDIAL_MS 250
+#define AFTER_REFUSAL_MS 5000
+
+struct fetch {
+	struct node_link *link;
+	const char *type;
+	json_t *body;
+	int fd;
+	node_fetch_fn *fn;
+	void *ctx;
+	struct fetch *prev, *next;
+};
+
+struct node_link {
+	const char *uid;
+	const struct network *network;
+	node_plan_fn *fn;
+	void *ctx;
+	struct channel *channel;
+	bool attached;
+	struct timer *redial;
+	struct error trouble;
+	struct fetch *fetches;
+};
+
+static void fetch_free(struct fetch *fetch)
+{
+	if (fetch->link->channel)
+		channel_cancel(fetch->link->channel, fetch);
+	DL_DELETE(fetch->link->fetches, fetch);
+	json_decref(fetch->body);
+	close_fd(&fetch->fd);
+	free(fetch);
+}
+
+static void hang_up(struct node_link *link, const struct error *why)
+{
+	bool refused = why->code == EREMOTEIO;
+
+	if (link->attached || refused)
+		log_warning("the pod has no egress, for want of the node daemon: %s", why->message);
+	error_msg(&link->trouble, why->code, "the node daemon %s: %s",
+		  refused ? "refused the pod" : "is away", why->message);
+	link->attached = false;
+	channel_free(take_ptr(&link->channel));
+	timer_start(link->redial, refused ? AFTER_REFUSAL_MS : REDIAL_MS);
+}
+
+static void on_fetched(void *ctx, struct message *reply, const struct error *failure)
+{
+	struct fetch *fetch = ctx, copy = *fetch;
+	const char *directory = reply ? json_text(reply->body, "directory") : NULL;
+	struct error err;
+
+	if (failure && failure->code != EREMOTEIO)
+		return; /* the link broke, and the next one asks again */
+	fetch_free(fetch);
+	if (directory && reply->n_fds == 1) {
+		copy.fn(copy.ctx, directory, &reply->fds[0], NULL);
+		return;
+	}
+	error_msg(&err, EIO, "prepare the %s: %s", copy.type,
+		  failure ? failure->message : "malformed reply");
+	copy.fn(copy.ctx, NULL, NULL, &err);
+}
+
+static void send_fetch(struct fetch *fetch)
+{
+	struct channel *channel = fetch->link->channel;
+	struct error err;
+	int r = channel_call(channel, fetch->type, json_incref(fetch->body), &fetch->fd,
+			     fetch->fd >= 0, on_fetched, fetch);
+
+	if (r < 0) {
+		error_set(&err, r, "ask for the %s", fetch->type);
+		stream_fail(channel_stream(channel), &err);
+	}
+}
+
+static void on_attached(void *ctx, struct message *reply, const struct error *failure)
+{
+	struct node_link *link = ctx;
+	struct fetch *fetch;
+
+	if (failure) {
+		hang_up(link, failure);
+		return;
+	}
+	link->attached = true;
+	DL_FOREACH(link->fetches, fetch)
+		send_fetch(fetch);
+	link->fn(link->ctx, reply->body);
+}
+
+static int on_message(void *ctx, struct message *message, UNUSED struct error *err)
+{
+	struct node_link *link = ctx;
+
+	if (text_equal(message->type, "plan") && link->attached)
+		link->fn(link->ctx, message->body);
+	else if (message->id)
+		channel_reply_error(link->channel, message->id, "this shim has no such call");
+	return 0;
+}
+
+static void on_closed(void *link, const struct error *why)
+{
+	hang_up(link, why);
+}
+
+static int attach(struct node_link *link, struct error *err)
+{
+	static const struct channel_handler handler = { on_message, on_closed };
+	int fd, r = unix_connect(NODE_SOCKET, &fd, err);
+
+	if (r < 0)
+		return r;
+	link->channel = channel_new(fd, &handler, link);
+	if (!link->channel)
+		return error_oom(err);
+	r = channel_call(link->channel, "attach",
+			 json_pack("{ss si}", "uid", link->uid, "index", link->network->index),
+			 link->network->fds, ATTACHMENT_FDS, on_attached, link);
+	if (r < 0)
+		return error_set(err, r, "attach");
+	error_msg(&link->trouble, EAGAIN,
+		  "the node daemon has none in force; see its log, and the controller's");
+	return 0;
+}
+
+static void dial(void *link)
+{
+	struct error err;
+
+	if (attach(link, &err) < 0)
+		hang_up(link, &err);
+}
+
+struct node_link *node_link_new(const char *uid, const struct network *network, node_plan_fn *fn,
+				void *ctx)
+{
+	auto_free struct node_link *link = malloc(sizeof(*link));
+
+	if (!link)
+		return NULL;
+	*link = (struct node_link){ .uid = uid,
+				    .network = network,
+				    .fn = fn,
+				    .ctx = ctx,
+				    .redial = timer_new(dial, link) };
+	if (!link->redial)
+		return NULL;
+	dial(link);
+	return take_ptr(&link);
+}
+
+void node_link_free(struct node_link *link)
+{
+	if (!link)
+		return;
+	while (link->fetches)
+		fetch_free(link->fetches);
+	channel_free(link->channel);
+	timer_free(link->redial);
+	free(link);
+}
+
+const char *node_link_trouble(const struct node_link *link)
+{
+	return link->trouble.message;
+}
+
+int node_link_fetch(struct node_link *link, const char *type, json_t *body, int fd,
+		    node_fetch_fn *fn, void *ctx, struct error *err)
+{
+	struct fetch *fetch = body ? malloc(sizeof(*fetch)) : NULL;
+
+	if (!fetch) {
+		json_decref(body);
+		close_fd(&fd);
+		return error_oom(err);
+	}
+	*fetch = (struct fetch){
+		.link = link, .type = type, .body = body, .fd = fd, .fn = fn, .ctx = ctx
+	};
+	DL_APPEND(link->fetches, fetch);
+	if (link->attached)
+		send_fetch(fetch);
+	return 0;
+}
+
+void node_link_cancel(struct node_link *link, const void *ctx)
+{
+	struct fetch *fetch, *next;
+
+	if (!link)
+		return;
+	DL_FOREACH_SAFE(link->fetches, fetch, next) {
+		if (fetch->ctx == ctx)
+			fetch_free(fetch);
+	}
+}

@@ -1,0 +1,59 @@
+/* The pod's VM, from the sandbox's Create to the last file removed. A shim has one. */
+#pragma once
+
+#include "lib/loop.h"
+#include "lib/vmm.h"
+#include "shim/footprint.h"
+#include "shim/guest.h"
+#include "shim/node_link.h"
+
+enum pod_state {
+	POD_NEW,
+	POD_STARTING,
+	POD_RUNNING,
+	POD_STOPPING,
+	POD_STOPPED
+};
+
+struct pod_image {
+	char *directory;
+	int hold;
+};
+
+struct pod {
+	/* Set by the owner. The callbacks come from the loop. */
+	const char *name, *id;
+	void (*started)(void *ctx);
+	/* Nothing is left on the node. failure is NULL if the stop was asked for. */
+	void (*stopped)(void *ctx, const struct error *failure);
+	void *ctx;
+
+	enum pod_state state;
+	json_t *config; /* the sandbox's */
+	const char *uid;
+	json_t *plan, *trust;
+	struct node_link *node;
+	struct guest *guest; /* outlives the VM, so that late calls fail in the ordinary way */
+	json_t *copied;	     /* the set of guest paths that files have been copied to */
+
+	/* Private */
+	struct footprint footprint;
+	struct network *network;
+	struct vmm *vmm;
+	struct batch setup;
+	struct timer *timer;
+	struct error failure;
+	int holds[3];
+	size_t n_holds;
+	struct pod_image images[VMM_MAX_IMAGES];
+	unsigned n_images;
+};
+
+/* One of the callbacks follows, unless this fails, in which case nothing was started. */
+int pod_start(struct pod *pod, json_t *config, struct error *err);
+/* failure is NULL for an orderly stop. Does nothing unless the pod is starting or running. */
+void pod_stop(struct pod *pod, const struct error *failure);
+
+/* Gives the VM an image, unless it has it already. Takes the hold if it needs it. */
+int pod_add_image(struct pod *pod, const char *directory, int *hold, unsigned *ret_lun,
+		  struct error *err);

@@ -1,0 +1,309 @@
+#include "shim/process.h"
+
+#include "lib/ttrpc_wire.h"
+
+#include <signal.h>
+#include <utlist.h>
+
+/* A guest that lets SIGKILL go unanswered for this long is frozen, or lying. */
+#define KILL_DEADLINE_MS (20 * 1000)
+#define STATUS_NOT_STARTED 128
+
+struct waiter {
+	struct process *process;
+	struct ttrpc_call *call;
+	struct waiter *prev, *next;
+};
+
+void reply_with_pid(struct ttrpc_call *call)
+{
+	Task__PidResponse response = TASK__PID_RESPONSE__INIT;
+
+	response.pid = getpid();
+	ttrpc_reply(call, &response);
+}
+
+static void reply_with_exit(struct process *process, struct ttrpc_call *call)
+{
+	Task__WaitResponse response = TASK__WAIT_RESPONSE__INIT;
+
+	response.exit_status = process->exit_status;
+	response.exited_at = &process->exited_at;
+	ttrpc_reply(call, &response);
+}
+
+static void forget_waiter(void *ctx, UNUSED struct ttrpc_call *call)
+{
+	struct waiter *waiter = ctx;
+
+	DL_DELETE(waiter->process->waiters, waiter);
+	free(waiter);
+}
+
+int process_wait(struct process *process, struct ttrpc_call *call, struct error *err)
+{
+	struct waiter *waiter;
+
+	if (process->status == TASK__STATUS__STOPPED) {
+		reply_with_exit(process, call);
+		return 0;
+	}
+	waiter = malloc(sizeof(*waiter));
+	if (!waiter)
+		return error_oom(err);
+	*waiter = (struct waiter){ .process = process, .call = call };
+	DL_APPEND(process->waiters, waiter);
+	ttrpc_on_cancel(call, forget_waiter, waiter);
+	return 0;
+}
+
+void process_end(struct process *process, uint32_t exit_status)
+{
+	static const struct error ended = { EIO, "the process ended before it started" };
+	Events__TaskExit event = EVENTS__TASK_EXIT__INIT;
+	bool ran = process->status == TASK__STATUS__RUNNING;
+	struct waiter *waiter, *next;
+
+	if (process->status == TASK__STATUS__STOPPED)
+		return;
+	process->status = TASK__STATUS__STOPPED;
+	process->exit_status = exit_status;
+	process->exited_at = timestamp_now();
+	guest_cancel(process->pod->guest, process);
+	events_cancel(process);
+	timer_free(take_ptr(&process->kill_deadline));
+	if (process->fifos)
+		fifos_finish(process->fifos);
+	if (process->starting)
+		ttrpc_fail(take_ptr(&process->starting), &ended);
+
+	event.container_id = process->container_id;
+	event.id = process->id;
+	event.pid = getpid();
+	event.exit_status = exit_status;
+	event.exited_at = &process->exited_at;
+	if (ran)
+		events_publish("/tasks/exit", &event);
+	DL_FOREACH_SAFE(process->waiters, waiter, next) {
+		reply_with_exit(process, waiter->call);
+		free(waiter);
+	}
+	process->waiters = NULL;
+}
+
+static void on_oom_published(void *ctx)
+{
+	struct process *process = ctx;
+
+	process_end(process, process->exit_status);
+}
+
+static void on_exited(void *ctx, const void *response, const struct error *failure)
+{
+	const Sunaba__Agent__V1__AwaitExitResponse *reply = response;
+	Events__TaskOOM event = EVENTS__TASK_OOM__INIT;
+	struct process *process = ctx;
+
+	if (failure || reply->status < 0 || reply->status > UINT8_MAX) {
+		process_end(process, STATUS_LOST);
+	} else if (reply->oom_killed && process->kind == PROCESS_FIRST) {
+		/* CRI says OOMKilled only if it hears of that before the exit. */
+		process->exit_status = reply->status;
+		event.container_id = process->container_id;
+		events_publish("/tasks/oom", &event);
+		events_after(on_oom_published, process);
+	} else {
+		process_end(process, reply->status);
+	}
+}
+
+static Sunaba__Agent__V1__ProcessRequest name_in_guest(const struct process *process)
+{
+	Sunaba__Agent__V1__ProcessRequest request = SUNABA__AGENT__V1__PROCESS_REQUEST__INIT;
+
+	request.container_id = process->container_id;
+	request.exec_id = process->id;
+	return request;
+}
+
+static void announce_start(struct process *process)
+{
+	Events__TaskExecStarted exec = EVENTS__TASK_EXEC_STARTED__INIT;
+	Events__TaskStart start = EVENTS__TASK_START__INIT;
+
+	process->status = TASK__STATUS__RUNNING;
+	reply_with_pid(take_ptr(&process->starting));
+	start.container_id = exec.container_id = process->container_id;
+	start.pid = exec.pid = getpid();
+	exec.exec_id = process->id;
+	if (process->kind == PROCESS_EXEC)
+		events_publish("/tasks/exec-started", &exec);
+	else
+		events_publish("/tasks/start", &start);
+}
+
+static void send_size(struct process *process)
+{
+	if (process->status == TASK__STATUS__RUNNING && process->size.row > 0)
+		guest_tell(process->pod->guest, "TtyWinResize", &process->size);
+}
+
+static void on_started(void *ctx, UNUSED const void *response, const struct error *failure)
+{
+	struct process *process = ctx;
+	Sunaba__Agent__V1__ProcessRequest request = name_in_guest(process);
+	struct guest *guest = process->pod->guest;
+	struct error err;
+
+	if (failure) {
+		/* containerd acts on some codes, so the guest does not get to choose one. */
+		error_msg(&err, EIO, "%s", failure->message);
+		ttrpc_fail(take_ptr(&process->starting), &err);
+		process_end(process, STATUS_NOT_STARTED);
+		return;
+	}
+	announce_start(process);
+	send_size(process);
+	fifos_start(process->fifos, guest, process->container_id, process->id);
+	if (guest_call(guest, "AwaitExit", &request, 0, on_exited, process, &err) < 0)
+		on_exited(process, NULL, &err);
+}
+
+static int start_in_guest(struct process *process, struct error *err)
+{
+	Grpc__StartContainerRequest start = GRPC__START_CONTAINER_REQUEST__INIT;
+	Grpc__ExecProcessRequest exec = GRPC__EXEC_PROCESS_REQUEST__INIT;
+	bool first = process->kind == PROCESS_FIRST;
+
+	start.container_id = exec.container_id = process->container_id;
+	exec.exec_id = process->id;
+	exec.process = process->spec;
+	return guest_call(process->pod->guest, first ? "StartContainer" : "ExecProcess",
+			  first ? &start.base : &exec.base, GUEST_TIMEOUT_MS, on_started, process,
+			  err);
+}
+
+int process_start(struct process *process, struct ttrpc_call *call, struct error *err)
+{
+	int r;
+
+	if (process->status != TASK__STATUS__CREATED || process->starting)
+		return error_msg(err, EBUSY, "process %s has been started, or stopped",
+				 process->id);
+	r = process->kind == PROCESS_SANDBOX ? 0 : start_in_guest(process, err);
+	if (r < 0)
+		return r;
+	process->starting = call;
+	if (process->kind == PROCESS_SANDBOX)
+		announce_start(process);
+	return 0;
+}
+
+static void on_kill_deadline(void *ctx)
+{
+	struct process *process = ctx;
+	struct error why;
+
+	if (process->kind == PROCESS_EXEC) {
+		process_end(process, STATUS_SIGNALLED(SIGKILL));
+		return;
+	}
+	error_msg(&why, EIO, "the guest did not end container %s within %d s of SIGKILL",
+		  process->id, KILL_DEADLINE_MS / 1000);
+	pod_stop(process->pod, &why);
+}
+
+/* Never waits for the guest: any error here could leave the pod terminating for ever. */
+int process_signal(struct process *process, unsigned signal, bool all, struct error *err)
+{
+	Grpc__SignalProcessRequest request = GRPC__SIGNAL_PROCESS_REQUEST__INIT;
+	bool started = process->status == TASK__STATUS__RUNNING || process->starting;
+
+	if (process->status == TASK__STATUS__STOPPED)
+		return error_msg(err, ENOENT, "process already finished");
+	if (process->kind == PROCESS_SANDBOX) {
+		if (signal == SIGKILL || signal == SIGTERM || signal == SIGINT)
+			pod_stop(process->pod, NULL);
+		return 0;
+	}
+	if (!started && process->kind == PROCESS_EXEC)
+		return error_msg(err, EBUSY, "process not started");
+	if (!started) {
+		process_end(process, STATUS_SIGNALLED(signal));
+		return 0;
+	}
+
+	request.container_id = process->container_id;
+	/* CRI sets "all" when it cleans up an exec, and does not mean the whole container. */
+	request.exec_id = all && process->kind == PROCESS_FIRST ? "" : process->id;
+	request.signal = signal;
+	guest_tell(process->pod->guest, "SignalProcess", &request);
+	if (signal == SIGKILL && !timer_running(process->kill_deadline))
+		timer_start(process->kill_deadline, KILL_DEADLINE_MS);
+	return 0;
+}
+
+void process_resize(struct process *process, unsigned width, unsigned height)
+{
+	if (!process->paths.terminal || process->kind == PROCESS_SANDBOX)
+		return;
+	process->size.row = height;
+	process->size.column = width;
+	send_size(process);
+}
+
+void process_close_input(struct process *process)
+{
+	fifos_close_input(process->fifos);
+}
+
+int process_new(struct pod *pod, enum process_kind kind, const char *container_id, const char *id,
+		const struct fifo_paths *paths, struct process **ret, struct error *err)
+{
+	auto_with(process_free) struct process *process = malloc(sizeof(*process));
+	int r;
+
+	if (!process)
+		return error_oom(err);
+	*process = (struct process){
+		.pod = pod,
+		.kind = kind,
+		.container_id = strdup(container_id),
+		.id = strdup(id),
+		.paths = { strdup(paths->in), strdup(paths->out), strdup(paths->err),
+			   paths->terminal },
+		.status = TASK__STATUS__CREATED,
+		.kill_deadline = timer_new(on_kill_deadline, process),
+		.size = GRPC__TTY_WIN_RESIZE_REQUEST__INIT,
+	};
+	if (!process->container_id || !process->id || !process->paths.in || !process->paths.out ||
+	    !process->paths.err || !process->kill_deadline)
+		return error_oom(err);
+	process->size.container_id = process->container_id;
+	process->size.exec_id = process->id;
+	r = fifos_new(paths, &process->fifos, err);
+	if (r < 0)
+		return r;
+	*ret = take_ptr(&process);
+	return 0;
+}
+
+void process_free(struct process *process)
+{
+	if (!process)
+		return;
+	process_end(process, STATUS_SIGNALLED(SIGKILL));
+	fifos_free(process->fifos);
+	if (process->spec) {
+		Sunaba__Agent__V1__ProcessRequest request = name_in_guest(process);
+
+		guest_tell(process->pod->guest, "DeleteProcess", &request);
+		message_free(process->spec);
+	}
+	free(process->container_id);
+	free(process->id);
+	free(process->paths.in);
+	free(process->paths.out);
+	free(process->paths.err);
+	free(process);
+}

@@ -1,0 +1,57 @@
+/* A process as containerd sees it. Its state lives here, so that no query waits for the guest. */
+#pragma once
+
+#include "shim/events.h"
+#include "shim/fifos.h"
+#include "shim/pod.h"
+
+/* The status of a process whose real one will never be known. */
+#define STATUS_LOST 255
+#define STATUS_SIGNALLED(signal) (128 + (signal))
+
+enum process_kind {
+	PROCESS_SANDBOX, /* stands for the VM: there is no pause container */
+	PROCESS_FIRST,
+	PROCESS_EXEC,
+};
+
+struct process {
+	struct pod *pod;
+	enum process_kind kind;
+	char *container_id;
+	char *id; /* the exec id, or the container's */
+	struct fifo_paths paths;
+	Grpc__Process *spec; /* an exec's, owned */
+
+	Task__Status status;
+	uint32_t exit_status;
+	Task__Timestamp exited_at;
+
+	struct process *prev, *next;
+
+	/* Private */
+	struct fifos *fifos;
+	struct ttrpc_call *starting;
+	struct waiter *waiters;
+	struct timer *kill_deadline;
+	Grpc__TtyWinResizeRequest size;
+};
+
+int process_new(struct pod *pod, enum process_kind kind, const char *container_id, const char *id,
+		const struct fifo_paths *paths, struct process **ret, struct error *err);
+/* Ends it here first, if it has not ended. */
+void process_free(struct process *process);
+DEFINE_CLEANUP(struct process *, process_free)
+
+/* These two answer the call, unless they fail. */
+int process_start(struct process *process, struct ttrpc_call *call, struct error *err);
+int process_wait(struct process *process, struct ttrpc_call *call, struct error *err);
+
+int process_signal(struct process *process, unsigned signal, bool all, struct error *err);
+void process_resize(struct process *process, unsigned width, unsigned height);
+void process_close_input(struct process *process);
+/* Records the exit, unless there is one. */
+void process_end(struct process *process, uint32_t exit_status);
+
+/* Answers with the pid of every process, which is the shim's: no guest pid reaches the host. */
+void reply_with_pid(struct ttrpc_call *call);

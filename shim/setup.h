@@ -1,0 +1,15 @@
+/* The calls that make a clone of a template into one pod's VM. */
+#pragma once
+
+#include "lib/guest.h"
+#include "shim/guest.h"
+
+#define GUEST_SHM GUEST_MOUNTS "/sandbox/shm"
+
+struct setup {
+	const char *sandbox_id, *hostname;
+	const char *pod_address;   /* may be empty */
+	const char *trusted_roots; /* PEM */
+};
+
+void setup_guest(struct batch *batch, const struct setup *setup);
