@@ -7,6 +7,8 @@
 extern const struct ttrpc_method health_methods[], kata_sandbox_methods[], own_sandbox_methods[];
 /* service_network.c */
 extern const struct ttrpc_method kata_network_methods[];
+/* Brings the link up, which is most of what UpdateInterface would cost each clone. */
+int network_prepare_template(struct error *err);
 /* service_container.c */
 extern const struct ttrpc_method kata_container_methods[], own_container_methods[];
 

@@ -1,5 +1,6 @@
 /* Calls that configure the guest's one interface. They add and replace, and never remove. */
 #include "agent/service.h"
+#include "lib/guest.h"
 #include "lib/netlink.h"
 #include "lib/proto/kata_agent.pb-c.h"
 #include "lib/text.h"
@@ -9,8 +10,11 @@
 #include <net/if.h>
 #include <netinet/ether.h>
 
-/* The one that UpdateInterface last found, for requests that name no device. */
-static unsigned default_link;
+/* The link that was last brought up, which is also the one for requests that name no device. */
+static struct {
+	struct ether_addr mac;
+	unsigned index, mtu;
+} current;
 
 /* An empty text is the zero address. */
 static int parse_address(const char *text, uint32_t *ret, struct error *err)
@@ -42,7 +46,7 @@ static int parse_mac(const char *text, struct ether_addr *ret, struct error *err
 
 static int find_link(const char *device, unsigned *ret, struct error *err)
 {
-	*ret = *device ? if_nametoindex(device) : default_link;
+	*ret = *device ? if_nametoindex(device) : current.index;
 	return *ret ? 0 : error_msg(err, ENODEV, "there is no interface \"%s\"", device);
 }
 
@@ -55,6 +59,35 @@ static int add_address(int fd, unsigned link, const Types__IPAddress *entry, str
 	if (r == 0)
 		r = parse_prefix_length(entry->mask, &length, err);
 	return r < 0 ? r : netlink_add_address(fd, link, address, length, err);
+}
+
+static int raise_link(int fd, const struct ether_addr *mac, unsigned mtu, struct error *err)
+{
+	unsigned index;
+	int r;
+
+	if (current.index && memcmp(mac, &current.mac, sizeof(*mac)) == 0 &&
+	    (!mtu || mtu == current.mtu))
+		return 0;
+	r = netlink_find_link(fd, mac->ether_addr_octet, &index, err);
+	if (r == 0)
+		r = netlink_set_link(fd, index, &(struct netlink_link){ .up = true, .mtu = mtu },
+				     err);
+	if (r < 0)
+		return r;
+	current.mac = *mac;
+	current.index = index;
+	current.mtu = mtu;
+	return 0;
+}
+
+int network_prepare_template(struct error *err)
+{
+	static const struct ether_addr mac = { { GUEST_MAC_BYTES } };
+	auto_close int fd = -1;
+	int r = netlink_open(&fd, err);
+
+	return r < 0 ? r : raise_link(fd, &mac, GUEST_MTU, err);
 }
 
 static int update_interface(UNUSED void *ctx, struct ttrpc_call *call, const void *message,
@@ -72,13 +105,9 @@ static int update_interface(UNUSED void *ctx, struct ttrpc_call *call, const voi
 	if (r == 0)
 		r = netlink_open(&fd, err);
 	if (r == 0)
-		r = netlink_find_link(fd, mac.ether_addr_octet, &default_link, err);
-	if (r == 0)
-		r = netlink_set_link(fd, default_link,
-				     &(struct netlink_link){ .up = true, .mtu = interface->mtu },
-				     err);
+		r = raise_link(fd, &mac, interface->mtu, err);
 	for (size_t i = 0; r == 0 && i < interface->n_ipaddresses; i++)
-		r = add_address(fd, default_link, interface->ipaddresses[i], err);
+		r = add_address(fd, current.index, interface->ipaddresses[i], err);
 	if (r == 0)
 		ttrpc_reply(call, interface);
 	return r;

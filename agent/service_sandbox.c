@@ -102,7 +102,9 @@ static int set_trusted_roots(UNUSED void *ctx, struct ttrpc_call *call, const vo
 static int prepare_template(UNUSED void *ctx, struct ttrpc_call *call, UNUSED const void *message,
 			    struct error *err)
 {
-	return reply_empty(call, storage_prepare_template(err));
+	int r = network_prepare_template(err);
+
+	return r < 0 ? r : reply_empty(call, storage_prepare_template(err));
 }
 
 const struct ttrpc_method health_methods[] = {
