@@ -4,6 +4,7 @@
 
 #include <arpa/inet.h>
 #include <linux/fib_rules.h>
+#include <linux/pkt_sched.h>
 #include <linux/rtnetlink.h>
 #include <net/if.h>
 #include <sys/socket.h>
@@ -306,4 +307,18 @@ int netlink_add_neighbour(int fd, unsigned link, uint32_t address,
 	put(&request, NDA_LLADDR, mac, NETLINK_MAC_SIZE);
 	r = transact(fd, &request, NULL, NULL);
 	return r < 0 ? error_set(err, r, "add neighbour %u.%u.%u.%u", OCTETS(address)) : 0;
+}
+
+int netlink_add_clsact(int fd, unsigned link, struct error *err)
+{
+	struct tcmsg fixed = { .tcm_ifindex = link,
+			       .tcm_handle = TC_H_MAKE(TC_H_CLSACT, 0),
+			       .tcm_parent = TC_H_CLSACT };
+	struct request request =
+		request_make(RTM_NEWQDISC, NLM_F_CREATE | NLM_F_EXCL, &fixed, sizeof(fixed));
+	int r;
+
+	put(&request, TCA_KIND, "clsact", sizeof("clsact"));
+	r = transact(fd, &request, NULL, NULL);
+	return r < 0 && r != -EEXIST ? error_set(err, r, "add clsact to link %u", link) : 0;
 }

@@ -60,3 +60,5 @@ int netlink_add_rule(int fd, const struct netlink_rule *rule, struct error *err)
 /* A permanent entry, so that nothing waits for ARP or believes it. */
 int netlink_add_neighbour(int fd, unsigned link, uint32_t address,
 			  const uint8_t mac[NETLINK_MAC_SIZE], struct error *err);
+/* The clsact queueing discipline, on which eBPF programs are attached. */
+int netlink_add_clsact(int fd, unsigned link, struct error *err);

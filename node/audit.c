@@ -1,0 +1,129 @@
+#include "node/audit.h"
+
+#include "lib/clock.h"
+#include "lib/fs.h"
+#include "lib/loop.h"
+
+#define RETRY_MS 1000
+
+static struct {
+	int fd;
+	struct watch *watch; /* NULL for a regular file, which cannot be polled and is never full */
+	struct timer *timer;
+	struct buf backlog;
+	json_int_t dropped;
+} audit;
+
+static bool enqueue(json_t *subject, json_t *record)
+{
+	auto_json json_t *line = NULL;
+	char now[CLOCK_TEXT_SIZE];
+	uint8_t *room;
+	size_t len;
+
+	if (!json_is_object(record) || audit.backlog.len + AUDIT_MAX_LINE > AUDIT_MAX_BACKLOG)
+		return false;
+	clock_format(now, clock_wall_ms());
+	line = json_pack("{siss}", "version", AUDIT_VERSION, "time", now);
+	room = buf_reserve(&audit.backlog, AUDIT_MAX_LINE);
+	if (!line || !room || (subject && json_object_update(line, subject) < 0) ||
+	    json_object_update_missing(line, record) < 0)
+		return false;
+	len = json_dumpb(line, (char *)room, AUDIT_MAX_LINE, JSON_COMPACT | JSON_ENSURE_ASCII);
+	if (len == 0 || len >= AUDIT_MAX_LINE)
+		return false;
+	room[len] = '\n';
+	buf_commit(&audit.backlog, len + 1);
+	return true;
+}
+
+static void admit_losses(void)
+{
+	auto_json json_t *record = NULL;
+
+	if (audit.dropped == 0)
+		return;
+	record = json_pack("{sssI}", "kind", "dropped", "count", audit.dropped);
+	if (enqueue(NULL, record))
+		audit.dropped = 0;
+}
+
+/* Ends at a line where it can, so that a pipe shared with another writer gets lines whole. */
+static struct span next_chunk(void)
+{
+	struct span chunk = buf_span(&audit.backlog);
+	const uint8_t *end = chunk.len > PIPE_BUF ? memrchr(chunk.ptr, '\n', PIPE_BUF) : NULL;
+
+	if (end)
+		chunk.len = end + 1 - chunk.ptr;
+	return chunk;
+}
+
+static void flush(UNUSED void *ctx)
+{
+	bool full = false;
+
+	admit_losses();
+	while (audit.backlog.len > 0) {
+		struct span chunk = next_chunk();
+		ssize_t n = write(audit.fd, chunk.ptr, chunk.len);
+
+		if (n <= 0) {
+			full = n < 0 && errno == EAGAIN;
+			break;
+		}
+		buf_consume(&audit.backlog, n);
+	}
+	if (audit.backlog.len == 0)
+		buf_done(&audit.backlog);
+	if (audit.watch)
+		watch_set(audit.watch, full ? WATCH_WRITE : 0);
+	if (audit.backlog.len > 0 || audit.dropped > 0)
+		timer_start(audit.timer, RETRY_MS);
+}
+
+static void on_writable(void *ctx, UNUSED unsigned events)
+{
+	flush(ctx);
+}
+
+int audit_start(int fd, struct error *err)
+{
+	int r = fs_set_nonblocking(fd);
+
+	if (r < 0)
+		return error_set(err, r, "prepare the audit log");
+	audit.timer = timer_new(flush, NULL);
+	if (!audit.timer)
+		return error_oom(err);
+	audit.fd = fd;
+	audit.watch = watch_new(fd, on_writable, NULL);
+	return 0;
+}
+
+void audit_stop(void)
+{
+	if (!audit.timer)
+		return;
+	flush(NULL);
+	watch_free(audit.watch);
+	timer_free(audit.timer);
+	buf_done(&audit.backlog);
+	memset(&audit, 0, sizeof(audit));
+}
+
+json_t *audit_subject(const json_t *plan)
+{
+	return json_pack("{ss?ss?ss?}", "namespace", json_text(plan, "namespace"), "pod",
+			 json_text(plan, "name"), "uid", json_text(plan, "uid"));
+}
+
+void audit_write(json_t *subject, json_t *record)
+{
+	bool idle = audit.backlog.len == 0;
+
+	if (!enqueue(subject, record))
+		audit.dropped++;
+	if (idle)
+		timer_start(audit.timer, 0);
+}

@@ -1,0 +1,72 @@
+#include "node/proxy_config.h"
+
+#include "lib/fs.h"
+#include "lib/text.h"
+
+#include <arpa/inet.h>
+#include <ctype.h>
+
+#define MAX_RESOLV_CONF (64 * 1024)
+#define MAX_ROOTS (1 << 20)
+#define BLANKS " \t\r"
+
+/* The proxy's sockets are IPv4, so other name servers are of no use to it. */
+static int read_resolvers(const char *path, json_t *resolvers, struct error *err)
+{
+	auto_buf struct buf text = { 0 };
+	int r = fs_read(AT_FDCWD, path, MAX_RESOLV_CONF, &text, err);
+
+	if (r < 0)
+		return r;
+	for (char *lines = (char *)text.data, *line; (line = strsep(&lines, "\n"));) {
+		char *words = NULL, *keyword = strtok_r(line, BLANKS, &words);
+		const char *value = keyword ? strtok_r(NULL, BLANKS "#;", &words) : NULL;
+		struct in_addr address;
+
+		if (text_equal(keyword, "nameserver") && value &&
+		    inet_pton(AF_INET, value, &address) == 1 &&
+		    json_array_append_new(resolvers, json_string(value)) < 0)
+			return error_oom(err);
+	}
+	if (json_array_size(resolvers) == 0)
+		return error_msg(err, ENODATA, "%s names no IPv4 name server", path);
+	return 0;
+}
+
+static int append_roots(const char *path, struct buf *roots, struct error *err)
+{
+	auto_buf struct buf text = { 0 };
+	int r = fs_read(AT_FDCWD, path, MAX_ROOTS, &text, err);
+
+	if (r < 0)
+		return r;
+	/* Comments between certificates come in any encoding, and JSON takes only one. */
+	for (size_t i = 0; i < text.len; i++)
+		if (text.data[i] > '~' || (text.data[i] < ' ' && !isspace(text.data[i])))
+			text.data[i] = '?';
+	if (buf_append(roots, buf_span(&text)) < 0 || buf_append(roots, span_from("\n")) < 0)
+		return error_oom(err);
+	return 0;
+}
+
+int proxy_config_read(const struct gates_config *config, json_t **ret, struct error *err)
+{
+	auto_json json_t *resolvers = json_array();
+	auto_buf struct buf roots = { 0 };
+	json_t *body;
+	int r = read_resolvers(config->resolv_conf, resolvers, err);
+
+	if (r == 0)
+		r = append_roots(config->public_roots, &roots, err);
+	if (r < 0)
+		return r;
+	if (!text_empty(config->upstream_roots))
+		r = append_roots(config->upstream_roots, &roots, err);
+	if (r < 0 && r != -ENOENT)
+		return r;
+	body = json_pack("{sOss%}", "resolvers", resolvers, "roots", roots.data, roots.len);
+	if (!body)
+		return error_oom(err);
+	*ret = body;
+	return 0;
+}
