@@ -1,0 +1,137 @@
+#include "controller/authority.h"
+
+#include "controller/controller.h"
+#include "controller/names.h"
+#include "lib/kube/value.h"
+#include "lib/log.h"
+#include "lib/text.h"
+
+#define DAY_S (24 * 3600LL)
+#define ROOT_LIFETIME_S (20 * 365 * DAY_S)
+#define SERVER_LIFETIME_S (90 * DAY_S)
+#define SERVER_RENEWAL_MS (DAY_S * 1000)
+
+int authority_trim(json_t *kept, const json_t *whole, UNUSED const json_t *old)
+{
+	if (kube_keep(kept, whole, "metadata", "labels", LABEL_MANAGED_BY) < 0)
+		return -ENOMEM;
+	return kube_keep(kept, whole, "data");
+}
+
+void authority_on_change(void *ctx, const json_t *old, const json_t *new)
+{
+	struct controller *controller = ctx;
+
+	kube_queue_add(controller->queues[QUEUE_AUTHORITIES], SYSTEM_NAMESPACE,
+		       kube_name(new ?: old));
+}
+
+static json_t *metadata(const char *name)
+{
+	return json_pack("{ss ss s{ss}}", "namespace", SYSTEM_NAMESPACE, "name", name, "labels",
+			 LABEL_MANAGED_BY, MANAGER);
+}
+
+static json_t *encoded(json_t *pem)
+{
+	auto_json json_t *text = pem;
+
+	return text ? kube_bytes_encode(span_from(json_string_value(text))) : NULL;
+}
+
+static int create_ca(struct kube_work *work, struct kube_cache *secrets, const char *subject)
+{
+	auto_identity struct identity ca = { 0 };
+	int r = identity_issue(CERTIFICATE_ROOT, subject, ROOT_LIFETIME_S, NULL, &ca, NULL);
+
+	if (r < 0)
+		return r;
+	log_info("creating a new CA in the Secret %s", work->name);
+	return kube_work_create(work, secrets,
+				json_pack("{so ss s{so so}}", "metadata", metadata(work->name),
+					  "type", "kubernetes.io/tls", "data", "tls.crt",
+					  encoded(identity_certificate_pem(&ca)), "tls.key",
+					  encoded(identity_key_pem(&ca))));
+}
+
+static int read_ca(const json_t *secret, struct identity *ret, struct error *err)
+{
+	auto_buf struct buf certificate = { 0 }, key = { .secret = true };
+
+	if (kube_bytes_decode(json_text(secret, "data", "tls.crt") ?: "", &certificate) < 0 ||
+	    kube_bytes_decode(json_text(secret, "data", "tls.key") ?: "", &key) < 0)
+		return error_oom(err);
+	if (certificate.len == 0 || key.len == 0)
+		return error_msg(err, EINVAL, "it needs the keys tls.crt and tls.key");
+	return identity_read_ca(buf_span(&certificate), buf_span(&key), ret, err);
+}
+
+static int serve_under(struct controller *controller, const struct identity *ca, struct error *err)
+{
+	auto_identity struct identity server = { 0 };
+	int r = identity_issue(CERTIFICATE_SERVER, LINK_SERVER_NAME, SERVER_LIFETIME_S, ca, &server,
+			       err);
+
+	if (r == 0)
+		r = link_set_identity(controller->link, &server, err);
+	if (r < 0)
+		return r;
+	controller->has_link_ca = true;
+	kube_queue_add_after(controller->queues[QUEUE_AUTHORITIES], SYSTEM_NAMESPACE, LINK_CA,
+			     SERVER_RENEWAL_MS);
+	return 0;
+}
+
+static int publish(struct controller *controller, struct kube_work *work, const struct identity *ca)
+{
+	struct kube_cache *cache = controller->caches[CACHE_LINK_BUNDLE];
+	const json_t *bundle = kube_cache_get(cache, SYSTEM_NAMESPACE, LINK_CA);
+	auto_json json_t *pem = identity_certificate_pem(ca);
+
+	if (json_equal(json_at(bundle, "data", "ca.crt"), pem))
+		return 0;
+	if (bundle && !text_equal(kube_label(bundle, LABEL_MANAGED_BY), MANAGER)) {
+		log_error("ConfigMap " LINK_CA " is not ours, and holds another CA");
+		controller_warn(controller, CACHE_LINK_BUNDLE, bundle, "NotOwned",
+				"data[ca.crt] is not the link CA; delete the ConfigMap to have it "
+				"made again");
+		return 0;
+	}
+	if (bundle)
+		return kube_work_patch(work, cache, bundle, KUBE_MERGE, NULL,
+				       json_pack("{s{sO}}", "data", "ca.crt", pem));
+	return kube_work_create(
+		work, cache,
+		json_pack("{so s{sO}}", "metadata", metadata(LINK_CA), "data", "ca.crt", pem));
+}
+
+int authority_reconcile(void *ctx, struct kube_work *work)
+{
+	struct controller *controller = ctx;
+	bool is_link = text_equal(work->name, LINK_CA);
+	enum cache_id id = is_link ? CACHE_LINK_CA : CACHE_EGRESS_CA;
+	const json_t *secret = kube_cache_get(controller->caches[id], SYSTEM_NAMESPACE, work->name);
+	auto_identity struct identity ca = { 0 };
+	struct error err;
+	int r;
+
+	if (work->failure)
+		return 0;
+	if (!secret)
+		return create_ca(work, controller->caches[id],
+				 is_link ? "Sunaba link CA" : "Sunaba egress CA");
+	r = read_ca(secret, &ca, &err);
+	if (r == 0 && is_link)
+		r = serve_under(controller, &ca, &err);
+	if (r < 0) {
+		log_error("Secret %s: %s", work->name, err.message);
+		controller_warn(controller, id, secret, "InvalidCA", err.message);
+		return r == -ENOMEM ? r : 0;
+	}
+	if (!is_link) {
+		fleet_set_root(controller->fleet, &ca);
+		controller->has_egress_ca = true;
+	}
+	controller->ready = controller->has_link_ca && controller->has_egress_ca;
+	return is_link ? publish(controller, work, &ca) : 0;
+}

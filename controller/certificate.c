@@ -1,0 +1,135 @@
+#include "controller/certificate.h"
+
+#include "lib/text.h"
+
+#include <openssl/pem.h>
+#include <openssl/x509v3.h>
+
+/* Allows for clocks that run behind ours. */
+#define BACKDATE_S 3600
+#define SERIAL_BITS 127
+#define MAX_COMMON_NAME 64
+
+DEFINE_CLEANUP(BIGNUM *, BN_free)
+DEFINE_CLEANUP(X509_EXTENSION *, X509_EXTENSION_free)
+
+void identity_done(struct identity *identity)
+{
+	X509_free(take_ptr(&identity->certificate));
+	EVP_PKEY_free(take_ptr(&identity->key));
+}
+
+static void hand_over(struct identity *from, struct identity *to)
+{
+	to->certificate = take_ptr(&from->certificate);
+	to->key = take_ptr(&from->key);
+}
+
+static bool extend(X509 *certificate, X509 *issuer, int nid, const char *value)
+{
+	auto_with(X509_EXTENSION_free) X509_EXTENSION *extension = NULL;
+	X509V3_CTX context;
+
+	X509V3_set_ctx(&context, issuer, certificate, NULL, NULL, 0);
+	extension = value ? X509V3_EXT_nconf_nid(NULL, &context, nid, value) : NULL;
+	return extension && X509_add_ext(certificate, extension, -1);
+}
+
+static bool add_extensions(X509 *certificate, X509 *issuer, enum certificate_role role,
+			   const char *name)
+{
+	static const char *const constraints[] = {
+		[CERTIFICATE_ROOT] = "critical,CA:TRUE,pathlen:1",
+		[CERTIFICATE_INTERMEDIATE] = "critical,CA:TRUE,pathlen:0",
+		[CERTIFICATE_SERVER] = "critical,CA:FALSE",
+	};
+	auto_free char *dns_name = text_format("DNS:%s", name);
+
+	if (!extend(certificate, issuer, NID_basic_constraints, constraints[role]) ||
+	    !extend(certificate, issuer, NID_subject_key_identifier, "hash") ||
+	    (issuer != certificate &&
+	     !extend(certificate, issuer, NID_authority_key_identifier, "keyid:always")))
+		return false;
+	if (role != CERTIFICATE_SERVER)
+		return extend(certificate, issuer, NID_key_usage, "critical,keyCertSign,cRLSign");
+	return extend(certificate, issuer, NID_key_usage, "critical,digitalSignature") &&
+	       extend(certificate, issuer, NID_ext_key_usage, "serverAuth") &&
+	       extend(certificate, issuer, NID_subject_alt_name, dns_name);
+}
+
+static bool set_subject(X509 *certificate, const char *name)
+{
+	auto_with(BN_free) BIGNUM *serial = BN_new();
+
+	return serial && BN_rand(serial, SERIAL_BITS, BN_RAND_TOP_ONE, BN_RAND_BOTTOM_ANY) &&
+	       BN_to_ASN1_INTEGER(serial, X509_get_serialNumber(certificate)) &&
+	       X509_NAME_add_entry_by_NID(X509_get_subject_name(certificate), NID_commonName,
+					  MBSTRING_ASC, (const uint8_t *)name,
+					  (int)strnlen(name, MAX_COMMON_NAME), -1, 0);
+}
+
+int identity_issue(enum certificate_role role, const char *name, int64_t lifetime_s,
+		   const struct identity *issuer, struct identity *ret, struct error *err)
+{
+	auto_identity struct identity new = { X509_new(), EVP_EC_gen("P-256") };
+	X509 *certificate = new.certificate;
+
+	if (!issuer)
+		issuer = &new;
+	if (!certificate || !new.key || !X509_set_version(certificate, X509_VERSION_3) ||
+	    !set_subject(certificate, name) || !X509_set_pubkey(certificate, new.key) ||
+	    !X509_set_issuer_name(certificate, X509_get_subject_name(issuer->certificate)) ||
+	    !X509_gmtime_adj(X509_getm_notBefore(certificate), -BACKDATE_S) ||
+	    !X509_gmtime_adj(X509_getm_notAfter(certificate), lifetime_s) ||
+	    !add_extensions(certificate, issuer->certificate, role, name) ||
+	    !X509_sign(certificate, issuer->key, EVP_sha256()))
+		return tls_error(err, "issue a certificate for %s", name);
+	hand_over(&new, ret);
+	return 0;
+}
+
+int identity_read_ca(struct span certificate, struct span key, struct identity *ret,
+		     struct error *err)
+{
+	auto_with(BIO_free) BIO *first = BIO_new_mem_buf(certificate.ptr, (int)certificate.len);
+	auto_with(BIO_free) BIO *second = BIO_new_mem_buf(key.ptr, (int)key.len);
+	auto_identity struct identity ca = { 0 };
+
+	/* The empty password keeps OpenSSL from asking for one. */
+	ca.certificate = first ? PEM_read_bio_X509(first, NULL, NULL, "") : NULL;
+	if (!ca.certificate)
+		return tls_error(err, "read the certificate");
+	ca.key = second ? PEM_read_bio_PrivateKey(second, NULL, NULL, "") : NULL;
+	if (!ca.key || !X509_check_private_key(ca.certificate, ca.key))
+		return tls_error(err, "read the key");
+	if (X509_check_ca(ca.certificate) != 1)
+		return error_msg(err, EINVAL, "the certificate is not a CA's");
+	if (X509_cmp_current_time(X509_get0_notAfter(ca.certificate)) <= 0)
+		return error_msg(err, EINVAL, "the certificate has expired");
+	hand_over(&ca, ret);
+	return 0;
+}
+
+static json_t *text_in(BIO *memory)
+{
+	char *text;
+	long len = BIO_get_mem_data(memory, &text);
+
+	return json_stringn(text, len);
+}
+
+json_t *identity_certificate_pem(const struct identity *identity)
+{
+	auto_with(BIO_free) BIO *out = BIO_new(BIO_s_mem());
+
+	return out && PEM_write_bio_X509(out, identity->certificate) ? text_in(out) : NULL;
+}
+
+json_t *identity_key_pem(const struct identity *identity)
+{
+	auto_with(BIO_free) BIO *out = BIO_new(BIO_s_secmem());
+
+	if (!out || !PEM_write_bio_PrivateKey(out, identity->key, NULL, NULL, 0, NULL, NULL))
+		return NULL;
+	return text_in(out);
+}

@@ -1,0 +1,29 @@
+/* Making and reading certificates. All keys are P-256, and all chains pass strict verification. */
+#pragma once
+
+#include "lib/json.h"
+#include "lib/tls.h"
+
+struct identity {
+	X509 *certificate;
+	EVP_PKEY *key;
+};
+
+enum certificate_role {
+	CERTIFICATE_ROOT,
+	CERTIFICATE_INTERMEDIATE, /* signs leaves only */
+	CERTIFICATE_SERVER,	  /* for the name, as a DNS name */
+};
+
+/* The issuer is NULL for a root. */
+int identity_issue(enum certificate_role role, const char *name, int64_t lifetime_s,
+		   const struct identity *issuer, struct identity *ret, struct error *err);
+/* Refuses what is not a current CA certificate with its own key. */
+int identity_read_ca(struct span certificate, struct span key, struct identity *ret,
+		     struct error *err);
+void identity_done(struct identity *identity);
+#define auto_identity __attribute__((cleanup(identity_done)))
+
+/* PEM, as JSON strings. */
+json_t *identity_certificate_pem(const struct identity *identity);
+json_t *identity_key_pem(const struct identity *identity);

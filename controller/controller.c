@@ -1,0 +1,168 @@
+#include "controller/controller.h"
+
+#include "controller/authority.h"
+#include "controller/credential.h"
+#include "controller/enforcement.h"
+#include "controller/health.h"
+#include "controller/names.h"
+#include "controller/nodes.h"
+#include "controller/planner.h"
+#include "controller/pod.h"
+#include "controller/policy.h"
+#include "controller/runtime_class.h"
+#include "controller/sandbox.h"
+#include "lib/kube/event.h"
+#include "lib/log.h"
+
+#define NAMED(name) "fieldSelector=metadata.name%3D" name
+
+void controller_warn(const struct controller *controller, enum cache_id cache, const json_t *object,
+		     const char *reason, const char *message)
+{
+	kube_warn(controller->client, kube_cache_resource(controller->caches[cache]), object,
+		  reason, message);
+}
+
+void controller_warn_of(const struct controller *controller, enum cache_id cache,
+			const json_t *object, const char *condition)
+{
+	const json_t *found = kube_condition(object, condition);
+
+	controller_warn(controller, cache, object, json_text(found, "reason") ?: condition,
+			json_text(found, "message") ?: "");
+}
+
+static void on_pod(void *ctx, const json_t *old, const json_t *new)
+{
+	planner_on_pod(ctx, old, new);
+	enforcement_on_pod(ctx, old, new);
+	nodes_on_pod(ctx, new);
+	sandbox_on_child(ctx, old, new);
+}
+
+static void on_policy(void *ctx, const json_t *old, const json_t *new)
+{
+	planner_on_policy(ctx, old, new);
+	enforcement_on_policy(ctx, old, new);
+}
+
+/* Nothing acts on a partial view: a missing Secret or pod would look like a deleted one. */
+static void on_synced(void *ctx)
+{
+	struct controller *controller = ctx;
+
+	controller->n_synced++;
+	if (!controller_is_synced(controller))
+		return;
+	log_info("the caches are synced");
+	planner_start(controller);
+	kube_queue_add(controller->queues[QUEUE_RUNTIME_CLASS], "", RUNTIME_CLASS);
+	kube_queue_add(controller->queues[QUEUE_AUTHORITIES], SYSTEM_NAMESPACE, LINK_CA);
+	kube_queue_add(controller->queues[QUEUE_AUTHORITIES], SYSTEM_NAMESPACE, EGRESS_CA);
+	for (size_t i = 0; i < N_QUEUES; i++)
+		kube_queue_start(controller->queues[i]);
+}
+
+static const struct kube_resource sandboxes = { SANDBOX_API, "Sandbox", "sandboxes" };
+static const struct kube_resource policies = { "sunaba.dev/v1beta1", "EgressPolicy",
+					       "egresspolicies" };
+static const struct kube_resource pods = { "v1", "Pod", "pods" };
+static const struct kube_resource services = { "v1", "Service", "services" };
+static const struct kube_resource secrets = { "v1", "Secret", "secrets" };
+static const struct kube_resource config_maps = { "v1", "ConfigMap", "configmaps" };
+static const struct kube_resource nodes = { "v1", "Node", "nodes" };
+static const struct kube_resource runtime_classes = { "node.k8s.io/v1", "RuntimeClass",
+						      "runtimeclasses" };
+
+static const struct kube_cache_spec cache_specs[N_CACHES] = {
+	[CACHE_SANDBOXES] = { &sandboxes, NULL, NULL, sandbox_trim, sandbox_on_change, on_synced },
+	[CACHE_POLICIES] = { &policies, NULL, NULL, policy_trim, on_policy, on_synced },
+	[CACHE_PODS] = { &pods, NULL, NULL, pod_trim, on_pod, on_synced },
+	[CACHE_SERVICES] = { &services, NULL, NULL, sandbox_trim_service, sandbox_on_child,
+			     on_synced },
+	[CACHE_CREDENTIALS] = { &secrets, NULL, "labelSelector=" LABEL_CREDENTIAL "%3Dtrue",
+				credential_trim, planner_on_secret, on_synced },
+	[CACHE_NODES] = { &nodes, NULL, NULL, nodes_trim, nodes_on_change, on_synced },
+	[CACHE_RUNTIME_CLASS] = { &runtime_classes, NULL, NAMED(RUNTIME_CLASS), runtime_class_trim,
+				  runtime_class_on_change, on_synced },
+	[CACHE_LINK_CA] = { &secrets, SYSTEM_NAMESPACE, NAMED(LINK_CA), authority_trim,
+			    authority_on_change, on_synced },
+	[CACHE_LINK_BUNDLE] = { &config_maps, SYSTEM_NAMESPACE, NAMED(LINK_CA), authority_trim,
+				authority_on_change, on_synced },
+	[CACHE_EGRESS_CA] = { &secrets, SYSTEM_NAMESPACE, NAMED(EGRESS_CA), authority_trim,
+			      authority_on_change, on_synced },
+};
+
+static const struct {
+	const char *name;
+	kube_reconcile_fn *fn;
+} reconcilers[N_QUEUES] = {
+	[QUEUE_SANDBOXES] = { "Sandbox", sandbox_reconcile },
+	[QUEUE_POLICIES] = { "EgressPolicy", enforcement_reconcile },
+	[QUEUE_PODS] = { "Pod", nodes_reconcile_pod },
+	[QUEUE_NODES] = { "Node", nodes_reconcile },
+	[QUEUE_RUNTIME_CLASS] = { "RuntimeClass", runtime_class_reconcile },
+	[QUEUE_AUTHORITIES] = { "CA", authority_reconcile },
+};
+
+static const struct fleet_handler fleet_handler = { enforcement_on_applied, nodes_on_report };
+
+static int add_parts(struct controller *controller, struct error *err)
+{
+	const struct settings *settings = controller->settings;
+	int r;
+
+	for (size_t i = 0; i < N_QUEUES; i++) {
+		controller->queues[i] = kube_queue_new(controller->client, reconcilers[i].name,
+						       reconcilers[i].fn, controller);
+		if (!controller->queues[i])
+			return error_oom(err);
+	}
+	for (size_t i = 0; i < N_CACHES; i++) {
+		controller->caches[i] =
+			kube_cache_new(controller->client, &cache_specs[i], controller);
+		if (!controller->caches[i])
+			return error_oom(err);
+	}
+	controller->fleet = fleet_new(settings->intermediate_minutes, &fleet_handler, controller);
+	if (!controller->fleet)
+		return error_oom(err);
+	r = link_new(settings->link_port, controller->client, &fleet_link_handler,
+		     controller->fleet, &controller->link, err);
+	if (r < 0)
+		return r;
+	return health_new(settings->health_port, &controller->ready, &controller->health, err);
+}
+
+int controller_new(const struct settings *settings, struct controller **ret, struct error *err)
+{
+	auto_with(controller_free) struct controller *controller = calloc(1, sizeof(*controller));
+	struct kube_config *config;
+	int r = controller ? kube_config_load(settings->kubeconfig, &config, err) : error_oom(err);
+
+	if (r < 0)
+		return r;
+	controller->settings = settings;
+	r = kube_client_new(config, &controller->client, err);
+	if (r == 0)
+		r = add_parts(controller, err);
+	if (r < 0)
+		return r;
+	*ret = take_ptr(&controller);
+	return 0;
+}
+
+void controller_free(struct controller *controller)
+{
+	if (!controller)
+		return;
+	health_free(controller->health);
+	link_free(controller->link);
+	fleet_free(controller->fleet);
+	for (size_t i = 0; i < N_QUEUES; i++)
+		kube_queue_free(controller->queues[i]);
+	for (size_t i = 0; i < N_CACHES; i++)
+		kube_cache_free(controller->caches[i]);
+	kube_client_free(controller->client);
+	free(controller);
+}

@@ -1,0 +1,62 @@
+/*
+ * The caches and queues that the reconcilers share. controller.c says which change wakes which
+ * reconciler.
+ */
+#pragma once
+
+#include "controller/fleet.h"
+#include "controller/settings.h"
+#include "lib/kube/queue.h"
+
+enum cache_id {
+	CACHE_SANDBOXES,
+	CACHE_POLICIES,
+	CACHE_PODS,
+	CACHE_SERVICES,
+	CACHE_CREDENTIALS,
+	CACHE_NODES,
+	CACHE_RUNTIME_CLASS,
+	CACHE_LINK_CA,
+	CACHE_LINK_BUNDLE,
+	CACHE_EGRESS_CA,
+	N_CACHES
+};
+
+enum queue_id {
+	QUEUE_SANDBOXES,
+	QUEUE_POLICIES,
+	QUEUE_PODS,
+	QUEUE_NODES,
+	QUEUE_RUNTIME_CLASS,
+	QUEUE_AUTHORITIES,
+	N_QUEUES
+};
+
+struct controller {
+	const struct settings *settings;
+	struct kube_client *client;
+	struct kube_cache *caches[N_CACHES];
+	struct kube_queue *queues[N_QUEUES];
+	struct fleet *fleet;
+	struct link *link;
+	struct health *health;
+	unsigned n_synced;
+	bool has_link_ca, has_egress_ca;
+	bool ready; /* to serve nodes */
+};
+
+int controller_new(const struct settings *settings, struct controller **ret, struct error *err);
+void controller_free(struct controller *controller);
+DEFINE_CLEANUP(struct controller *, controller_free)
+
+static inline bool controller_is_synced(const struct controller *controller)
+{
+	return controller->n_synced == N_CACHES;
+}
+
+/* Records a Warning Event about an object of that cache. */
+void controller_warn(const struct controller *controller, enum cache_id cache, const json_t *object,
+		     const char *reason, const char *message);
+/* The same, with the reason and message of one of its conditions. */
+void controller_warn_of(const struct controller *controller, enum cache_id cache,
+			const json_t *object, const char *condition);

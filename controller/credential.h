@@ -1,0 +1,18 @@
+/* From a rule and its Secret to the token, if the Secret's owner allows that use. */
+#pragma once
+
+#include "lib/error.h"
+#include "lib/json.h"
+
+int credential_trim(json_t *kept, const json_t *whole, const json_t *old);
+
+/*
+ * The rule is compiled, and has a credential. `secrets` holds those of the policy's namespace, by
+ * name. No message quotes a value.
+ */
+int credential_resolve(const json_t *rule, const json_t *secrets, json_t **ret_bearer,
+		       struct error *err);
+
+/* What the guest sees in the variable. It owes nothing to the Secret, so rotation leaves it alone.
+ */
+json_t *credential_placeholder(const char *namespace, const char *variable);

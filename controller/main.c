@@ -1,0 +1,76 @@
+#include "controller/controller.h"
+#include "controller/names.h"
+#include "lib/flags.h"
+#include "lib/log.h"
+#include "lib/loop.h"
+#include "lib/version.h"
+
+#include <sys/resource.h>
+
+static int serve(const struct settings *settings, struct error *err)
+{
+	auto_with(controller_free) struct controller *controller = NULL;
+	struct rlimit files;
+	int r;
+
+	if (settings->intermediate_minutes == 0)
+		return error_msg(err, EINVAL, "--intermediate-minutes must be at least 1");
+	/* A core file would put credentials on the node's disk. */
+	if (setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 }) < 0)
+		return error_set(err, errno, "forbid core files");
+	/* Each node takes a descriptor. */
+	if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
+	r = loop_stop_on_signals();
+	if (r < 0)
+		return error_set(err, r, "handle signals");
+	r = controller_new(settings, &controller, err);
+	if (r < 0)
+		return r;
+	log_info("version " SUNABA_VERSION " started");
+	loop_run();
+	return 0;
+}
+
+int main(int argc, char **argv)
+{
+	struct settings settings = {
+		.cluster_domain = "cluster.local",
+		.other_runtime_classes = "",
+		.link_port = 8443,
+		.health_port = 8081,
+		.overhead_memory_mib = 160,
+		.overhead_cpu_millis = 100,
+		.intermediate_minutes = 3 * 24 * 60,
+	};
+	bool debug = false;
+	const struct flag flags[] = {
+		{ "kubeconfig", "A kubeconfig file; else $KUBECONFIG, else the pod's account",
+		  .text = &settings.kubeconfig },
+		{ "cluster-domain", "The cluster's DNS domain", .text = &settings.cluster_domain },
+		{ "other-runtime-classes",
+		  "Classes besides " RUNTIME_CLASS " that a Sandbox may name, with commas between",
+		  .text = &settings.other_runtime_classes },
+		{ "overhead-memory-mib", "The RuntimeClass's memory overhead",
+		  .number = &settings.overhead_memory_mib },
+		{ "overhead-cpu-millis", "The RuntimeClass's CPU overhead",
+		  .number = &settings.overhead_cpu_millis },
+		{ "intermediate-minutes", "The lifetime of each node's intermediate CA",
+		  .number = &settings.intermediate_minutes },
+		{ "link-port", "The port that nodes dial", .number = &settings.link_port },
+		{ "health-port", "The port of /healthz and /readyz",
+		  .number = &settings.health_port },
+		{ "debug", "Log more", .toggle = &debug },
+		{ 0 },
+	};
+	struct error err;
+	int r;
+
+	flags_parse("sunaba-controller [FLAG]...", flags, argc, argv);
+	log_open("controller", STDERR_FILENO, debug);
+	r = serve(&settings, &err);
+	if (r < 0)
+		log_error("%s", err.message);
+	loop_settle();
+	return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}

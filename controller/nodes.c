@@ -1,0 +1,136 @@
+#include "controller/nodes.h"
+
+#include "controller/names.h"
+#include "controller/planner.h"
+#include "controller/pod.h"
+#include "lib/clock.h"
+#include "lib/kube/value.h"
+#include "lib/text.h"
+
+#define CONDITION "SunabaReady"
+#define EMULATED "emulated"
+
+int nodes_trim(json_t *kept, const json_t *whole, UNUSED const json_t *old)
+{
+	if (kube_keep(kept, whole, "metadata", "labels", LABEL_READY) < 0 ||
+	    kube_keep(kept, whole, "metadata", "labels", KEY_ACCELERATOR) < 0 ||
+	    json_object_set_new(
+		    kept, "status",
+		    json_pack("{s[O*]}", "conditions", kube_condition(whole, CONDITION))) < 0)
+		return -ENOMEM;
+	return 0;
+}
+
+/* Neither is ever empty, since a patch leaves an empty field as it was. */
+static json_t *reported_condition(const json_t *node, const json_t *report)
+{
+	bool ready = json_flag(report, "ready");
+	const char *given_reason = json_text(report, "reason");
+	const char *given_message = json_text(report, "message");
+	char reason[128], message[1024];
+	struct kube_condition condition = { CONDITION, ready ? "True" : "False", reason, message,
+					    0 };
+
+	if (text_empty(given_reason))
+		given_reason = ready ? "Ready" : "NotReady";
+	if (text_empty(given_message))
+		given_message =
+			ready ? "The node can run sandboxes" : "The node cannot run sandboxes";
+	text_escape(reason, sizeof(reason), span_from(given_reason));
+	text_escape(message, sizeof(message), span_from(given_message));
+	return kube_condition_new(node, &condition, clock_wall_ms());
+}
+
+int nodes_reconcile(void *ctx, struct kube_work *work)
+{
+	const struct controller *controller = ctx;
+	struct kube_cache *nodes = controller->caches[CACHE_NODES];
+	const json_t *node = kube_cache_get(nodes, "", work->name);
+	const json_t *report = fleet_report(controller->fleet, work->name);
+	const char *accelerator = json_text(report, "accelerator");
+	auto_json json_t *labels = NULL, *patch = NULL, *changes = NULL;
+
+	if (!node || !report || work->failure)
+		return 0;
+	if (!text_equal(accelerator, "kvm") && !text_equal(accelerator, EMULATED))
+		accelerator = NULL;
+	labels = json_pack("{ss* ss*}", LABEL_READY, json_flag(report, "ready") ? "true" : NULL,
+			   KEY_ACCELERATOR, accelerator);
+	changes = kube_diff(json_at(node, "metadata", "labels"), labels);
+	patch = json_pack("{s{sO} s{s[o]}}", "metadata", "labels", changes, "status", "conditions",
+			  reported_condition(node, report));
+	if (!labels || !patch)
+		return -ENOMEM;
+	if (json_object_size(changes) == 0 && !kube_condition_changed(node, patch, CONDITION))
+		return 0;
+	/* The status subresource takes labels too, so we need no right to change a Node's spec. */
+	return kube_work_patch(work, nodes, node, KUBE_STRATEGIC_MERGE, "/status",
+			       take_ptr(&patch));
+}
+
+static bool is_emulating(const json_t *node)
+{
+	return text_equal(kube_label(node, KEY_ACCELERATOR), EMULATED);
+}
+
+static bool lacks_mark(const struct controller *controller, const json_t *pod)
+{
+	return pod_needs_plan(pod) &&
+	       !text_equal(kube_annotation(pod, KEY_ACCELERATOR), EMULATED) &&
+	       is_emulating(kube_cache_get(controller->caches[CACHE_NODES], "", pod_node(pod)));
+}
+
+int nodes_reconcile_pod(void *ctx, struct kube_work *work)
+{
+	struct controller *controller = ctx;
+	struct kube_cache *pods = controller->caches[CACHE_PODS];
+	const json_t *pod = kube_cache_get(pods, work->namespace, work->name);
+
+	if (pod && !fleet_has_plan(controller->fleet, kube_uid(pod)))
+		planner_update(controller, pod);
+	if (work->failure || !lacks_mark(controller, pod))
+		return 0;
+	return kube_work_patch(
+		work, pods, pod, KUBE_MERGE, NULL,
+		json_pack("{s{s{ss}}}", "metadata", "annotations", KEY_ACCELERATOR, EMULATED));
+}
+
+void nodes_on_pod(struct controller *controller, const json_t *pod)
+{
+	if (lacks_mark(controller, pod))
+		kube_queue_add(controller->queues[QUEUE_PODS], kube_namespace(pod), kube_name(pod));
+}
+
+void nodes_on_report(void *ctx, const char *node)
+{
+	struct controller *controller = ctx;
+
+	kube_queue_add(controller->queues[QUEUE_NODES], "", node);
+}
+
+static void review_pods(struct controller *controller, const char *node)
+{
+	json_t *all = kube_cache_all(controller->caches[CACHE_PODS]), *pods, *pod;
+	const char *namespace, *name;
+
+	json_object_foreach(all, namespace, pods)
+		json_object_foreach(pods, name, pod)
+			if (text_equal(pod_node(pod), node))
+				nodes_on_pod(controller, pod);
+}
+
+void nodes_on_change(void *ctx, const json_t *old, const json_t *new)
+{
+	struct controller *controller = ctx;
+
+	if (!new) {
+		fleet_forget_report(controller->fleet, kube_name(old));
+		return;
+	}
+	nodes_on_report(controller, kube_name(new));
+	if (is_emulating(new) && !is_emulating(old))
+		review_pods(controller, kube_name(new));
+	if (old && kube_condition_changed(old, new, CONDITION) && kube_condition(new, CONDITION) &&
+	    !kube_condition_is_true(new, CONDITION))
+		controller_warn_of(controller, CACHE_NODES, new, CONDITION);
+}

@@ -1,0 +1,13 @@
+/* Shows what each node reports: on the Node, and for emulation also on its pods. */
+#pragma once
+
+#include "controller/controller.h"
+
+int nodes_trim(json_t *kept, const json_t *whole, const json_t *old);
+int nodes_reconcile(void *ctx, struct kube_work *work);
+int nodes_reconcile_pod(void *ctx, struct kube_work *work);
+
+void nodes_on_change(void *ctx, const json_t *old, const json_t *new);
+void nodes_on_report(void *ctx, const char *node);
+/* The pod may be NULL. */
+void nodes_on_pod(struct controller *controller, const json_t *pod);

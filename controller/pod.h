@@ -1,0 +1,17 @@
+/* Pods, as the cache holds them. */
+#pragma once
+
+#include "lib/json.h"
+
+/* Of a pod that is neither of our class nor a Sandbox's, only the identity is kept. */
+int pod_trim(json_t *kept, const json_t *whole, const json_t *old);
+
+bool pod_has_our_class(const json_t *pod);
+bool pod_has_finished(const json_t *pod);
+/* NULL until it is scheduled. */
+const char *pod_node(const json_t *pod);
+/* It has our class, is bound, and has not finished. A terminating pod still runs. */
+bool pod_needs_plan(const json_t *pod);
+
+/* The owner reference of the Sandbox that controls a pod or Service, or NULL. */
+const json_t *owning_sandbox(const json_t *object);

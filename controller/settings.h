@@ -1,0 +1,11 @@
+#pragma once
+
+/* The flags. main.c describes each. */
+struct settings {
+	const char *kubeconfig;
+	const char *cluster_domain;
+	const char *other_runtime_classes;
+	unsigned link_port, health_port;
+	unsigned overhead_memory_mib, overhead_cpu_millis;
+	unsigned intermediate_minutes;
+};

@@ -1,0 +1,262 @@
+#include "controller/shape.h"
+
+#include "lib/kube/value.h"
+#include "lib/text.h"
+
+#define MIB 1048576.0
+#define DEFAULT_MEMORY_MIB 512
+#define DEFAULT_DISK_MIB 10240
+#define KERNEL_MIB 128
+#define MAX_CPUS 128
+#define MAX_MEMORY_MIB (1 << 20)
+#define MAX_DISK_MIB (16 << 20)
+
+static const char *const container_lists[] = { "initContainers", "containers" };
+
+struct demand {
+	uint64_t amount;
+	bool limited; /* some of it comes from a limit */
+};
+
+static struct demand demand_of(const json_t *holder, const char *resource, double unit)
+{
+	struct demand demand = { 0 };
+
+	kube_quantity(json_at(holder, "resources", "limits", resource), unit, &demand.amount);
+	demand.limited = demand.amount > 0;
+	if (!demand.limited)
+		kube_quantity(json_at(holder, "resources", "requests", resource), unit,
+			      &demand.amount);
+	return demand;
+}
+
+/* As kubelet counts: sidecars run beside all that starts after them, other init containers alone.
+ */
+static struct demand pod_demand(const json_t *spec, const char *resource, double unit)
+{
+	struct demand pod = demand_of(spec, resource, unit), sum = { 0 };
+	uint64_t running = 0;
+
+	for (size_t list = 0; list < ARRAY_SIZE(container_lists); list++) {
+		const json_t *containers = json_at(spec, container_lists[list]), *container;
+		size_t i;
+
+		json_array_foreach(containers, i, container) {
+			struct demand own = demand_of(container, resource, unit);
+
+			sum.limited |= own.limited;
+			if (running + own.amount > sum.amount)
+				sum.amount = running + own.amount;
+			if (list > 0 || text_equal(json_text(container, "restartPolicy"), "Always"))
+				running += own.amount;
+		}
+	}
+	return pod.limited || pod.amount > sum.amount
+		       ? (struct demand){ pod.amount, pod.limited || sum.limited }
+		       : sum;
+}
+
+/* Few sizes mean few templates: 256, 512, 1024, 1536, 2048, 3072, 4096 and so on. */
+static uint64_t round_size(uint64_t mib)
+{
+	for (uint64_t size = 256;; size *= 2) {
+		if (mib <= size)
+			return size;
+		if (size >= 1024 && mib <= size + size / 2)
+			return size + size / 2;
+	}
+}
+
+static uint64_t vm_cpus(const json_t *spec)
+{
+	uint64_t millis = pod_demand(spec, "cpu", 1e-3).amount, cpus = 1;
+
+	while (cpus * 1000 < millis)
+		cpus *= 2;
+	return cpus;
+}
+
+static uint64_t vm_memory_mib(const json_t *spec)
+{
+	struct demand memory = pod_demand(spec, "memory", MIB);
+
+	if (!memory.amount)
+		return DEFAULT_MEMORY_MIB;
+	return round_size(memory.amount + (memory.limited ? KERNEL_MIB : 0));
+}
+
+static uint64_t vm_disk_mib(const json_t *spec)
+{
+	struct demand disk = pod_demand(spec, "ephemeral-storage", MIB);
+
+	return disk.limited ? round_size(disk.amount) : DEFAULT_DISK_MIB;
+}
+
+static bool is_file_source(const char *key)
+{
+	return text_equal(key, "configMap") || text_equal(key, "secret") ||
+	       text_equal(key, "projected") || text_equal(key, "downwardAPI");
+}
+
+/* The field that says what the volume is. With none, the API server makes it an emptyDir. */
+static const char *volume_source(const json_t *volume)
+{
+	const json_t *value;
+	const char *key;
+
+	json_object_foreach((json_t *)volume, key, value)
+		if (!text_equal(key, "name") && !json_is_null(value))
+			return key;
+	return "emptyDir";
+}
+
+static int check_volume(const json_t *volume, struct error *err)
+{
+	const char *source = volume_source(volume);
+	const char *medium = json_text(volume, "emptyDir", "medium");
+
+	if (!is_file_source(source) && !text_equal(source, "emptyDir"))
+		return error_msg(err, ENOTSUP,
+				 "%.64s is not supported; a sandbox takes configMap, secret, "
+				 "projected, downwardAPI and emptyDir volumes",
+				 source);
+	if (!text_empty(medium) && !text_equal(medium, "Memory"))
+		return error_msg(err, ENOTSUP, "emptyDir.medium must be empty or Memory");
+	return 0;
+}
+
+static int check_resources(const json_t *holder, struct error *err)
+{
+	static const char *const sections[] = { "limits", "requests" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(sections); i++) {
+		json_t *section = json_at(holder, "resources", sections[i]);
+		const json_t *value;
+		const char *name;
+		uint64_t amount;
+
+		json_object_foreach(section, name, value) {
+			if (!text_equal(name, "cpu") && !text_equal(name, "memory") &&
+			    !text_equal(name, "ephemeral-storage"))
+				return error_msg(err, ENOTSUP,
+						 "resources.%s[%.128s] is not supported; a sandbox "
+						 "takes cpu, memory and ephemeral-storage",
+						 sections[i], name);
+			if (kube_quantity(value, 1, &amount) < 0)
+				return error_msg(err, EINVAL,
+						 "resources.%s.%s must be a quantity, such as 2, "
+						 "500m or 512Mi",
+						 sections[i], name);
+		}
+	}
+	return 0;
+}
+
+static int check_container(const json_t *spec, const json_t *container, struct error *err)
+{
+	const json_t *mounts = json_at(container, "volumeMounts"), *mount;
+	size_t i;
+
+	if (json_array_size(json_at(container, "volumeDevices")))
+		return error_msg(err, ENOTSUP, "volumeDevices is not supported in a sandbox");
+	json_array_foreach(mounts, i, mount) {
+		const char *field =
+			text_empty(json_text(mount, "subPath")) ? "subPathExpr" : "subPath";
+		const json_t *volume;
+
+		if (text_empty(json_text(mount, field)))
+			continue;
+		volume = kube_find(json_at(spec, "volumes"), "name", json_text(mount, "name"));
+		if (volume && text_equal(volume_source(volume), "emptyDir"))
+			return error_msg(err, ENOTSUP,
+					 "volumeMounts[%zu].%s is not supported on an emptyDir", i,
+					 field);
+	}
+	return check_resources(container, err);
+}
+
+static int check_pod_fields(const json_t *spec, struct error *err)
+{
+	static const char *const shared[] = { "hostNetwork", "hostPID", "hostIPC" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(shared); i++)
+		if (json_flag(spec, shared[i]))
+			return error_msg(
+				err, ENOTSUP,
+				"%s cannot be true: a sandbox shares nothing with its node",
+				shared[i]);
+	if (json_is_false(json_at(spec, "hostUsers")))
+		return error_msg(err, ENOTSUP,
+				 "hostUsers cannot be false: a sandbox has its own kernel, and so "
+				 "its own users");
+	if (json_array_size(json_at(spec, "resourceClaims")))
+		return error_msg(err, ENOTSUP,
+				 "resourceClaims is not supported: a sandbox has no devices");
+	return check_resources(spec, err);
+}
+
+/* Puts "list[i]." before the field that the message starts with. */
+static int locate(struct error *err, const char *list, size_t i)
+{
+	return error_msg(err, err->code, "%s[%zu].%s", list, i, err->message);
+}
+
+int shape_check(const json_t *spec, struct error *err)
+{
+	const json_t *volumes = json_at(spec, "volumes"), *item;
+	int r = check_pod_fields(spec, err);
+	size_t i;
+
+	if (r < 0)
+		return r;
+	json_array_foreach(volumes, i, item)
+		if (check_volume(item, err) < 0)
+			return locate(err, "volumes", i);
+	for (size_t list = 0; list < ARRAY_SIZE(container_lists); list++) {
+		const json_t *containers = json_at(spec, container_lists[list]);
+
+		json_array_foreach(containers, i, item)
+			if (check_container(spec, item, err) < 0)
+				return locate(err, container_lists[list], i);
+	}
+	if (vm_cpus(spec) > MAX_CPUS || vm_memory_mib(spec) > MAX_MEMORY_MIB ||
+	    vm_disk_mib(spec) > MAX_DISK_MIB)
+		return error_msg(err, E2BIG,
+				 "containers[*].resources exceed the largest sandbox: 128 CPUs, "
+				 "1Ti of memory and 16Ti of ephemeral storage");
+	return 0;
+}
+
+static json_t *volume_plan(const json_t *volume)
+{
+	const json_t *empty_dir = json_at(volume, "emptyDir");
+	uint64_t bytes = 0;
+
+	if (is_file_source(volume_source(volume)))
+		return json_pack("{ss}", "kind", "files");
+	if (!text_equal(json_text(empty_dir, "medium"), "Memory"))
+		return json_pack("{ss}", "kind", "disk");
+	kube_quantity(json_at(empty_dir, "sizeLimit"), 1, &bytes);
+	return json_pack("{ss so*}", "kind", "memory", "sizeBytes",
+			 bytes ? json_integer((json_int_t)bytes) : NULL);
+}
+
+json_t *shape_of(const json_t *spec)
+{
+	const json_t *volumes = json_at(spec, "volumes"), *volume;
+	auto_json json_t *by_name = json_object();
+	struct error err;
+	size_t i;
+
+	if (shape_check(spec, &err) < 0)
+		return json_pack("{s{si si si} s{} ss+}", "vm", "cpus", 1, "memoryMiB",
+				 DEFAULT_MEMORY_MIB, "diskMiB", DEFAULT_DISK_MIB, "volumes",
+				 "refusal", "spec.", err.message);
+	json_array_foreach(volumes, i, volume)
+		if (json_object_set_new(by_name, json_text(volume, "name"), volume_plan(volume)) <
+		    0)
+			return NULL;
+	return json_pack("{s{si si si} sO}", "vm", "cpus", (int)vm_cpus(spec), "memoryMiB",
+			 (int)vm_memory_mib(spec), "diskMiB", (int)vm_disk_mib(spec), "volumes",
+			 by_name);
+}

@@ -1,0 +1,164 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: sunaba-controller
+  namespace: sunaba-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sunaba-controller
+rules:
+  - apiGroups: [agents.x-k8s.io]
+    resources: [sandboxes]
+    verbs: [list, watch, delete]
+  - apiGroups: [agents.x-k8s.io]
+    resources: [sandboxes/status]
+    verbs: [patch]
+  # Some clusters ask this of whoever sets blockOwnerDeletion.
+  - apiGroups: [agents.x-k8s.io]
+    resources: [sandboxes/finalizers]
+    verbs: [update]
+  - apiGroups: [sunaba.dev]
+    resources: [egresspolicies]
+    verbs: [list, watch]
+  - apiGroups: [sunaba.dev]
+    resources: [egresspolicies/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods, services]
+    verbs: [list, watch, create, patch, delete]
+  # It asks only for its CAs and for Secrets labelled as credentials, but RBAC knows no labels.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [create]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    resourceNames: [kata-sunaba]
+    verbs: [list, watch, patch]
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: sunaba-controller
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: sunaba-controller
+subjects:
+  - kind: ServiceAccount
+    name: sunaba-controller
+    namespace: sunaba-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: sunaba-controller
+  namespace: sunaba-system
+rules:
+  - apiGroups: [""]
+    resources: [secrets, configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [sunaba-link-ca]
+    verbs: [list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: sunaba-controller
+  namespace: sunaba-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: sunaba-controller
+subjects:
+  - kind: ServiceAccount
+    name: sunaba-controller
+    namespace: sunaba-system
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: sunaba-controller
+  namespace: sunaba-system
+spec:
+  selector:
+    app.kubernetes.io/name: sunaba-controller
+  ports:
+    - name: link
+      port: 8443
+      targetPort: link
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: sunaba-controller
+  namespace: sunaba-system
+  labels:
+    app.kubernetes.io/name: sunaba-controller
+spec:
+  # There is no leader election, so two must not run at once. Sandboxes keep running meanwhile.
+  replicas: 1
+  strategy:
+    type: Recreate
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: sunaba-controller
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: sunaba-controller
+    spec:
+      serviceAccountName: sunaba-controller
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: controller
+          image: sunaba-controller
+          imagePullPolicy: IfNotPresent
+          command: [/usr/bin/sunaba-controller]
+          terminationMessagePolicy: FallbackToLogsOnError
+          ports:
+            - name: link
+              containerPort: 8443
+            - name: health
+              containerPort: 8081
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources:
+            requests: {cpu: 50m, memory: 64Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]

@@ -1,0 +1,45 @@
+/* A local copy of the objects of one kind, kept current by list and watch. */
+#pragma once
+
+#include "lib/kube/client.h"
+#include "lib/kube/object.h"
+
+struct kube_cache;
+
+struct kube_cache_spec {
+	const struct kube_resource *resource;
+	const char *namespace; /* NULL for all */
+	const char *selector; /* "labelSelector=..." or "fieldSelector=...", URL-encoded; or NULL */
+	/*
+	 * Copies the fields in use from the whole object, with kube_keep(), and may add what it
+	 * derives from them. `kept` starts with the name, namespace, UID, resource version and
+	 * deletion time. `old` is the version that it replaces, or NULL.
+	 */
+	int (*trim)(json_t *kept, const json_t *whole, const json_t *old);
+	/* The cache already shows the change. One of the two is NULL if the object came or went. */
+	void (*changed)(void *ctx, const json_t *old, const json_t *new);
+	/* Called once, when the first list is complete. */
+	void (*synced)(void *ctx);
+};
+
+/* Keeps the pointer to spec. Tries for ever, so the kind need not exist yet. */
+struct kube_cache *kube_cache_new(struct kube_client *client, const struct kube_cache_spec *spec,
+				  void *ctx);
+void kube_cache_free(struct kube_cache *cache);
+
+const struct kube_resource *kube_cache_resource(const struct kube_cache *cache);
+
+/* These lend, until the next change. The namespace of a cluster-scoped object is "". */
+json_t *kube_cache_get(const struct kube_cache *cache, const char *namespace, const char *name);
+/* A namespace's objects by name, or NULL. */
+json_t *kube_cache_in(const struct kube_cache *cache, const char *namespace);
+/* The above, by namespace. */
+json_t *kube_cache_all(const struct kube_cache *cache);
+
+/* Takes in the result of a write without waiting for the watch, unless that is further along. */
+void kube_cache_offer(struct kube_cache *cache, const json_t *whole);
+
+/* Copies the value under a chain of keys, if there is one. */
+#define kube_keep(kept, whole, ...) \
+	kube_keep_path(kept, whole, (const char *const[]){ __VA_ARGS__, NULL })
+int kube_keep_path(json_t *kept, const json_t *whole, const char *const *keys);

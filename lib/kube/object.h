@@ -1,0 +1,44 @@
+/* What all API objects have in common: their kind, metadata, labels and conditions. */
+#pragma once
+
+#include "lib/error.h"
+#include "lib/json.h"
+
+#define KUBE_PATH_SIZE 1024
+
+struct kube_resource {
+	const char *api_version, *kind, *plural;
+};
+
+/* The namespace and the name may be empty. The suffix is a subresource or a query, or NULL. */
+int kube_path(char out[KUBE_PATH_SIZE], const struct kube_resource *resource, const char *namespace,
+	      const char *name, const char *suffix);
+
+/* These give "" where the object has none. */
+const char *kube_namespace(const json_t *object);
+const char *kube_name(const json_t *object);
+const char *kube_uid(const json_t *object);
+
+#define kube_label(object, key) json_text(object, "metadata", "labels", key)
+#define kube_annotation(object, key) json_text(object, "metadata", "annotations", key)
+#define kube_is_deleting(object) (json_text(object, "metadata", "deletionTimestamp") != NULL)
+
+/* The owner reference of the object's controller, or NULL. */
+json_t *kube_controller(const json_t *object);
+
+int kube_selector_check(const json_t *selector, struct error *err);
+/* The selector has passed the check. An empty one matches everything. */
+bool kube_selector_matches(const json_t *selector, const json_t *labels);
+
+struct kube_condition {
+	const char *type, *status, *reason, *message;
+	json_int_t generation; /* 0 leaves observedGeneration out */
+};
+
+json_t *kube_condition(const json_t *object, const char *type);
+bool kube_condition_is_true(const json_t *object, const char *type);
+/* Whether the condition says something else in the second version of an object. */
+bool kube_condition_changed(const json_t *old, const json_t *new, const char *type);
+/* The condition as JSON. It keeps the object's transition time if the status is the same. */
+json_t *kube_condition_new(const json_t *object, const struct kube_condition *condition,
+			   int64_t now_ms);

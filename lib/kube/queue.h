@@ -1,0 +1,49 @@
+/*
+ * A work queue, keyed by namespace and name, that runs a reconciler until it has nothing to write.
+ *
+ * A reconciler looks at the caches and starts at most one write. When that succeeds its result is
+ * in the cache, and the reconciler runs again. When it fails the reconciler runs again with
+ * `failure` set, only to report it, and the key is then retried with backoff. Conflicts are retried
+ * without a report. A key waits in the queue once however often it is added, and never runs while
+ * its own write is open.
+ */
+#pragma once
+
+#include "lib/kube/cache.h"
+
+struct kube_queue;
+
+struct kube_work {
+	const char *namespace, *name;
+	const struct error *failure;
+};
+
+/* Returns a negative errno to be retried with backoff; anything else means done or writing. */
+typedef int kube_reconcile_fn(void *ctx, struct kube_work *work);
+
+/* The name is for the log. Keys only collect until kube_queue_start(). */
+struct kube_queue *kube_queue_new(struct kube_client *client, const char *name,
+				  kube_reconcile_fn *fn, void *ctx);
+void kube_queue_free(struct kube_queue *queue);
+void kube_queue_start(struct kube_queue *queue);
+
+void kube_queue_add(struct kube_queue *queue, const char *namespace, const char *name);
+/* Of several delays for one key, the earliest counts. */
+void kube_queue_add_after(struct kube_queue *queue, const char *namespace, const char *name,
+			  uint64_t delay_ms);
+
+/*
+ * The writes return 1 once started, 0 if there is nothing to change, or a negative errno, so they
+ * chain: `if (r == 0) r = next(...)`. They take the reference to their last argument. `object` is
+ * from the cache, and the write fails if the server's is another by now.
+ */
+
+/* Unknown fields are an error. Adds the kind and its version. */
+int kube_work_create(struct kube_work *work, struct kube_cache *cache, json_t *body);
+/* The subresource is "/status" or NULL. */
+int kube_work_patch(struct kube_work *work, struct kube_cache *cache, const json_t *object,
+		    enum kube_verb verb, const char *subresource, json_t *patch);
+int kube_work_set_status(struct kube_work *work, struct kube_cache *cache, const json_t *object,
+			 json_t *status);
+/* The reconciler next runs when the watch shows the deletion. */
+int kube_work_delete(struct kube_work *work, struct kube_cache *cache, const json_t *object);
