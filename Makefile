@@ -20,7 +20,7 @@ say = $(if $(V),,@printf '  %-6s %s\n' $1 $@;) mkdir -p $(@D);
 
 FOLDERS = agent controller node proxy shim
 agent_NAME = sunaba-agent
-agent_LIBS = -static -luv_a $(call libs,libprotobuf-c libseccomp)
+agent_LIBS = $(STATIC) $(call libs,libprotobuf-c libseccomp)
 controller_NAME = sunaba-controller
 controller_LIBS = $(call libs,libuv jansson libcurl yaml-0.1 openssl)
 node_NAME = sunaba-node
@@ -28,8 +28,10 @@ node_LIBS = $(call libs,libuv jansson libprotobuf-c libbpf libcares libseccomp o
 proxy_NAME = sunaba-proxy
 proxy_LIBS = $(call libs,libuv jansson libcares libseccomp openssl)
 shim_NAME = containerd-shim-kata-sunaba-v2
-shim_LIBS = -static -luv_a $(call libs,jansson libprotobuf-c libseccomp)
+shim_LIBS = $(STATIC) $(call libs,jansson libprotobuf-c libseccomp)
 
+# libuv mentions getpwuid_r in a function that we never call, and it would bring in NSS.
+STATIC = -static -luv_a -Wl,--defsym=getpwuid_r=0
 PACKAGES = libuv jansson libcurl yaml-0.1 openssl libprotobuf-c libbpf libseccomp libcares
 libs = $(shell pkg-config --libs $1)
 PROGRAMS = $(foreach folder,$(FOLDERS),$(B)/bin/$($(folder)_NAME))
@@ -96,7 +98,7 @@ runtime-root: $(B)/bin/$(agent_NAME)
 	@hack/runtime-root $< $(B)/runtime-root
 
 images: all runtime-root
-	@hack/images
+	@hack/images --build $(B)
 
 install: all
 	install -D -t $(DESTDIR)$(PREFIX)/bin $(filter-out %/$(agent_NAME),$(PROGRAMS))
@@ -123,11 +125,11 @@ test test-all:
 	@hack/test $(if $(filter test-all,$@),--all)
 
 demo:
-	@hack/deps build
+	@hack/deps cluster
 	@hack/demo
 
 bench:
-	@hack/deps build
+	@hack/deps cluster
 	@hack/bench
 
 # ---- Linters ----

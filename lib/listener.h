@@ -1,4 +1,4 @@
-/* Accepting connections, and unix sockets by path. */
+/* Listening sockets, and accepting from them. */
 #pragma once
 
 #include "lib/error.h"
@@ -15,3 +15,5 @@ void listener_free(struct listener *listener);
 int unix_listen(const char *path, int *ret_fd, struct error *err);
 /* Never blocks: a full backlog is -EAGAIN. */
 int unix_connect(const char *path, int *ret_fd, struct error *err);
+/* On every address, of both families where the kernel has IPv6. */
+int tcp_listen(unsigned port, int *ret_fd, struct error *err);

@@ -9,6 +9,7 @@
 #include "node/image.h"
 #include "node/install.h"
 #include "node/plans.h"
+#include "node/ready.h"
 #include "node/runtime.h"
 #include "node/shims.h"
 #include "node/template.h"
@@ -23,6 +24,16 @@ static const char *shim_source = "/usr/lib/sunaba/" SHIM_NAME;
 static const char *runtime_source = "/usr/lib/sunaba/runtime";
 static const char *accelerator = "kvm";
 
+static unsigned ready_port = 8080;
+
+static void on_synced(void)
+{
+	struct error err;
+
+	if (ready_announce(ready_port, &err) < 0)
+		log_error("%s", err.message);
+}
+
 static struct runtime_config runtime = {
 	.cgroup_mount = "/host/cgroup",
 	.status_changed = uplink_send_status,
@@ -32,6 +43,7 @@ static struct uplink_config uplink = {
 	.host = "sunaba-controller.sunaba-system.svc",
 	.port = 8443,
 	.ca_file = "/etc/sunaba/link/ca.crt",
+	.synced = on_synced,
 	.token_file = "/var/run/secrets/sunaba/token",
 };
 
@@ -57,6 +69,7 @@ static const struct flag flags[] = {
 	{ "runtime-source", "the runtime root to install", .text = &runtime_source },
 	{ "shim-source", "the shim to install", .text = &shim_source },
 	{ "proxy-program", "the proxy to run", .text = &gates.proxy_program },
+	{ "ready-port", "accepts connections once the node has its plans", .number = &ready_port },
 	{ "debug", "log more", .toggle = &gates.debug },
 	{ 0 },
 };

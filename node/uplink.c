@@ -75,6 +75,7 @@ static int on_message(UNUSED void *ctx, struct message *message, UNUSED struct e
 		plans_drop(uid);
 	} else if (text_equal(type, "synced")) {
 		plans_end_sync();
+		uplink.config.synced();
 	} else if (message->id) {
 		channel_reply_error(uplink.channel, message->id, "this node has no such call");
 	}

@@ -8,6 +8,7 @@ struct uplink_config {
 	const char *host;
 	unsigned port;
 	const char *ca_file, *token_file; /* read afresh for each connection */
+	void (*synced)(void);		  /* the node has all its plans */
 };
 
 int uplink_start(const struct uplink_config *config, struct error *err);

@@ -42,6 +42,10 @@ spec:
             # "emulated" runs without /dev/kvm, but is no security boundary.
             - name: SUNABA_ACCELERATOR
               value: kvm
+          # The port opens once the node has its plans, so a rollout goes no faster than that.
+          readinessProbe:
+            tcpSocket: {port: 8080}
+            periodSeconds: 2
           securityContext:
             privileged: true
             readOnlyRootFilesystem: true
