@@ -1,0 +1,97 @@
+/* Errors, text, buffers, the clock and the log. */
+#include "lib/error.h"
+#include "lib/log.h"
+#include "lib/text.h"
+#include "test/unit/peer.h"
+
+#include <stdio.h>
+#include <time.h>
+
+static void errors_read_from_the_outside_in(UNUSED void **state)
+{
+	struct error err;
+
+	assert_int_equal(error_set(&err, ENOENT, "open disk %s", "a"), -ENOENT);
+	assert_int_equal(error_wrap(&err, -ENOENT, "start VM"), -ENOENT);
+	assert_string_equal(err.message, "start VM: open disk a: No such file or directory");
+	assert_int_equal(err.code, ENOENT);
+	assert_int_equal(error_msg(NULL, 0, "errno was not set"), -EIO);
+}
+
+static void numbers_are_strict(UNUSED void **state)
+{
+	static const char *const bad[] = { "",	 "-1",	"+1",	 " 1",
+					   "1 ", "0x1", "65536", "18446744073709551617" };
+	uint64_t value = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
+		assert_true(text_to_uint(span_from(bad[i]), UINT16_MAX, &value) < 0);
+	assert_int_equal(text_to_uint(span_from("65535"), UINT16_MAX, &value), 0);
+	assert_int_equal(value, 65535);
+	assert_int_equal(text_to_uint(span_from("18446744073709551616"), UINT64_MAX, &value),
+			 -ERANGE);
+}
+
+static void a_buffer_is_a_queue(UNUSED void **state)
+{
+	auto_buf struct buf buf = { .secret = true };
+	uint8_t in = 0, out = 0;
+	unsigned seed = 1;
+
+	for (int round = 0; round < 5000; round++) {
+		size_t n = rand_r(&seed) % (buf.len + 1);
+
+		for (size_t i = 0; i < n; i++)
+			assert_int_equal(buf_span(&buf).ptr[i], out++);
+		buf_consume(&buf, n);
+		for (int i = rand_r(&seed) % 600; i > 0; i--)
+			assert_int_equal(buf_append_be(&buf, 1, in++), 0);
+	}
+	assert_in_range(buf.capacity, 1, 16384);
+	assert_null(buf_reserve(&buf, SIZE_MAX - 1));
+}
+
+static void times_agree_with_the_c_library(UNUSED void **state)
+{
+	unsigned seed = 1;
+
+	for (int round = 0; round < 5000; round++) {
+		time_t seconds = (time_t)rand_r(&seed) * 3;
+		char ours[CLOCK_TEXT_SIZE], theirs[CLOCK_TEXT_SIZE];
+
+		clock_format(ours, seconds * 1000 + 7);
+		strftime(theirs, sizeof(theirs), "%FT%T.007Z", gmtime(&seconds));
+		assert_string_equal(ours, theirs);
+	}
+}
+
+static void no_text_forges_a_log_line(UNUSED void **state)
+{
+	auto_buf struct buf line = { 0 };
+	char flood[5000] = "a\nerror: forged\x1b";
+	int pair[2];
+
+	memset(flood + strlen(flood), '\n', sizeof(flood) - strlen(flood) - 1);
+	make_pair(pair);
+	log_open("test", pair[0], false);
+	log_debug("hidden");
+	log_info("%s", flood);
+	receive_bytes(pair[1], &line);
+	assert_ptr_equal(memchr(line.data, '\n', line.len), line.data + line.len - 1);
+	assert_non_null(memmem(line.data, line.len, "info test: a\\x0aerror: forged\\x1b", 33));
+	close(pair[0]);
+	close(pair[1]);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(errors_read_from_the_outside_in),
+		cmocka_unit_test(numbers_are_strict),
+		cmocka_unit_test(a_buffer_is_a_queue),
+		cmocka_unit_test(times_agree_with_the_c_library),
+		cmocka_unit_test(no_text_forges_a_log_line),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
