@@ -53,7 +53,7 @@ static inline bool span_take_be(struct span *in, size_t width, uint32_t *ret)
 /* Takes the bytes before the first separator, and drops the separator. */
 static inline bool span_take_until(struct span *in, uint8_t separator, struct span *ret)
 {
-	const uint8_t *found = in->len ? memchr(in->ptr, separator, in->len) : NULL;
+	const uint8_t *found = in->ptr ? memchr(in->ptr, separator, in->len) : NULL;
 
 	return found && span_take(in, found - in->ptr, ret) && span_take(in, 1, NULL);
 }
