@@ -27,6 +27,7 @@
 
 /* A copy of a packet's headers. Of other protocols than TCP it has the first eight bytes. */
 struct packet {
+	__u32 index; /* of the tap; read once, or clang makes a pointer that the verifier rejects */
 	struct iphdr ip;
 	union {
 		struct tcphdr tcp;
@@ -102,7 +103,7 @@ static __always_inline int answer_reset(struct __sk_buff *skb, const struct pack
 				BPF_F_PSEUDO_HDR) < 0 ||
 	    bpf_l4_csum_replace(skb, check_offset, 0, sum(&reset, sizeof(reset)), 0) < 0)
 		return TC_ACT_SHOT;
-	return bpf_redirect(skb->ifindex, 0);
+	return bpf_redirect(packet->index, 0);
 }
 
 /* An offloaded UDP checksum lands in the unused field, as a zero that leaves ours right. */
@@ -121,5 +122,5 @@ static __always_inline int answer_unreachable(struct __sk_buff *skb, const struc
 	icmp.check = checksum(&icmp, sizeof(icmp));
 	if (!turn_around(skb, packet, IPPROTO_ICMP, &icmp, sizeof(icmp)))
 		return TC_ACT_SHOT;
-	return bpf_redirect(skb->ifindex, 0);
+	return bpf_redirect(packet->index, 0);
 }

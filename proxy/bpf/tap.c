@@ -84,14 +84,13 @@ static __always_inline bool meter_allows(struct datapath_meter *meter)
 	return true;
 }
 
-static __always_inline void report(struct __sk_buff *skb, const struct packet *packet,
-				   enum datapath_reason reason)
+static __always_inline void report(const struct packet *packet, enum datapath_reason reason)
 {
 	struct datapath_refusal refusal = { .address = packet->ip.daddr,
 					    .port = port_of(packet),
 					    .protocol = packet->ip.protocol,
 					    .reason = reason };
-	__u32 index = skb->ifindex;
+	__u32 index = packet->index;
 	struct datapath_meter *meter = bpf_map_lookup_elem(&meters, &index);
 
 	if (!meter)
@@ -149,7 +148,7 @@ static __always_inline bool gate_allows(__u32 index, const struct packet *packet
 static __always_inline enum datapath_reason admit(struct __sk_buff *skb,
 						  const struct packet *packet)
 {
-	__u32 index = skb->ifindex, address = bpf_ntohl(packet->ip.daddr);
+	__u32 index = packet->index, address = bpf_ntohl(packet->ip.daddr);
 	bool dns = port_of(packet) == DATAPATH_DNS_PORT && datapath_is_unicast(address);
 
 	if (!dns && datapath_is_closed(address))
@@ -192,7 +191,7 @@ static __always_inline int filter_tcp(struct __sk_buff *skb, const struct packet
 	if (has_socket(skb, packet))
 		return TC_ACT_OK;
 	if (tcp->syn && !tcp->ack && !tcp->rst && !tcp->fin)
-		report(skb, packet, admit(skb, packet));
+		report(packet, admit(skb, packet));
 	return answer_reset(skb, packet);
 }
 
@@ -201,7 +200,7 @@ static __always_inline int filter_datagram(struct __sk_buff *skb, const struct p
 	/* An ICMP error asks for nothing, and must not be answered (RFC 1122, 3.2.2). */
 	if (packet->ip.protocol == IPPROTO_ICMP && packet->payload[0] != ICMP_ECHO_REQUEST)
 		return TC_ACT_SHOT;
-	report(skb, packet, admit(skb, packet));
+	report(packet, admit(skb, packet));
 	return answer_unreachable(skb, packet,
 				  has_ports(packet) ? UNREACHABLE_PORT : UNREACHABLE_PROHIBITED);
 }
@@ -242,7 +241,7 @@ static __always_inline bool is_guest_mac(const __u8 *mac)
 
 static __always_inline int filter_ip(struct __sk_buff *skb, const struct ethhdr *ethernet)
 {
-	struct packet packet = { 0 };
+	struct packet packet = { .index = skb->ifindex };
 	enum datapath_reason reason;
 
 	if (bpf_skb_load_bytes(skb, ETH_HLEN, &packet.ip, sizeof(packet.ip)) < 0 ||
@@ -255,7 +254,7 @@ static __always_inline int filter_ip(struct __sk_buff *skb, const struct ethhdr 
 		return filter_tcp(skb, &packet);
 	else
 		return filter_datagram(skb, &packet);
-	report(skb, &packet, reason);
+	report(&packet, reason);
 	return TC_ACT_SHOT;
 }
 

@@ -1,0 +1,65 @@
+/* A guest with a real TCP stack: another namespace, whose tap a thread joins to the pod's. */
+#pragma once
+
+#include "test/unit/node/rig.h"
+
+#include <poll.h>
+#include <pthread.h>
+
+struct guest {
+	int netns, tap, pod_tap;
+	pthread_t thread;
+};
+
+static inline void *guest_carry_frames(void *ctx)
+{
+	const struct guest *guest = ctx;
+	struct pollfd taps[] = { { guest->tap, POLLIN, 0 }, { guest->pod_tap, POLLIN, 0 } };
+	static uint8_t frame[1 << 17];
+
+	while (poll(taps, 2, -1) > 0) {
+		for (int i = 0; i < 2; i++) {
+			ssize_t len = taps[i].revents ? read(taps[i].fd, frame, sizeof(frame)) : 0;
+
+			if (len > 0 && write(taps[!i].fd, frame, len) != len)
+				return NULL;
+		}
+	}
+	return NULL;
+}
+
+static inline int guest_configure(void *ctx, struct error *err)
+{
+	static const uint8_t mac[] = { GUEST_MAC_BYTES };
+	struct network own = { .index = 2 };
+	struct guest *guest = ctx;
+	auto_close int fd = -1;
+	unsigned link = 0;
+
+	must(open_tap(&own, err));
+	guest->tap = own.tap;
+	must(netlink_open(&fd, err));
+	must(netlink_set_link(fd, own.index, &(struct netlink_link){ .up = true, .mac = mac },
+			      err));
+	must(netlink_find_link(fd, mac, &link, err));
+	must(netlink_add_address(fd, link, GUEST_ADDRESS_HOST_ORDER, GUEST_PREFIX_LENGTH, err));
+	return netlink_add_route(
+		fd, &(struct netlink_route){ .link = link, .gateway = GATEWAY_ADDRESS_HOST_ORDER },
+		err);
+}
+
+static inline void guest_start(struct guest *guest, const struct network *network)
+{
+	guest->pod_tap = network->tap;
+	must(netns_create(&guest->netns, &rig_error));
+	must(netns_run(guest->netns, guest_configure, guest, &rig_error));
+	assert_int_equal(pthread_create(&guest->thread, NULL, guest_carry_frames, guest), 0);
+}
+
+static inline void guest_end(struct guest *guest)
+{
+	pthread_cancel(guest->thread);
+	pthread_join(guest->thread, NULL);
+	close(guest->tap);
+	close(guest->netns);
+}
