@@ -226,7 +226,7 @@ static int run(const struct launch *launch, int peer_fd, struct error *err)
 		r = await_start(err);
 	if (r == 0 && process->nonewprivileges)
 		r = filter_load(launch->filter, err);
-	if (r < 0)
+	if (r != 0)
 		return r;
 	execv(path, argv);
 	return error_set(err, errno, "exec %s", path);

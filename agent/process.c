@@ -206,7 +206,7 @@ int process_exec(const struct cgroup *cgroup, const char *id, const struct launc
 	struct process *process;
 	int r = process_new(cgroup, id, launch, &process, err);
 
-	if (r < 0)
+	if (r != 0)
 		return r;
 	process->stage = STARTING;
 	process->start_call = call;

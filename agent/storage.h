@@ -8,6 +8,7 @@
 #define STORAGE_LAYERS GUEST_DISK "/containers"
 #define STORAGE_VOLUMES GUEST_DISK "/volumes"
 #define STORAGE_TRASH GUEST_DISK "/trash"
+#define STORAGE_FILES_TRASH "/run/sunaba/trash"
 
 /* Makes a volume that lasts as long as the sandbox, unless it exists. */
 int storage_add_shared(const Grpc__Storage *entry, struct error *err);
@@ -23,7 +24,7 @@ struct storage *storage_new(const char *container_id);
  */
 void storage_add(struct storage *storage, Grpc__Storage *const *entries, size_t n_entries,
 		 storage_fn *fn, void *ctx);
-/* Stops waiting, with no callback. Unmounts, and discards the writable layer. */
+/* Stops waiting, with no callback. Unmounts, and discards its layer and copied files. */
 void storage_free(struct storage *storage);
 
 /* Reads what a first container will need of the disk into memory, and leaves nothing unwritten. */

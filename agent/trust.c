@@ -92,7 +92,7 @@ static int open_regular(struct root root, const char *path, int flags, int *ret_
 static bool ends_with_roots(int fd, off_t size)
 {
 	size_t len = strlen(roots);
-	auto_free char *tail = size >= (off_t)len ? malloc(len) : NULL;
+	auto_free char *tail = size >= (off_t)len ? malloc(len + 1) : NULL;
 
 	return tail && pread(fd, tail, len, size - (off_t)len) == (ssize_t)len &&
 	       memcmp(tail, roots, len) == 0;
@@ -116,7 +116,7 @@ static int add_roots(struct root root, const char *path, int base_fd)
 
 	if (r == 0)
 		r = open_regular(root, path, O_RDWR, &fd, &size);
-	if (r < 0)
+	if (r != 0)
 		return r;
 	if (size == 0 && base_fd >= 0 && sendfile(fd, base_fd, &size, MAX_BUNDLE_SIZE) < 0)
 		return negative_errno(errno);
