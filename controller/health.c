@@ -1,6 +1,5 @@
 #include "controller/health.h"
 
-#include "controller/port.h"
 #include "lib/listener.h"
 #include "lib/stream.h"
 
@@ -67,7 +66,7 @@ static void on_connection(void *ctx, int fd)
 int health_new(unsigned port, const bool *ready, struct health **ret, struct error *err)
 {
 	auto_free struct health *health = calloc(1, sizeof(*health));
-	int fd, r = health ? port_listen(port, &fd, err) : error_oom(err);
+	int fd, r = health ? tcp_listen(port, &fd, err) : error_oom(err);
 
 	if (r < 0)
 		return r;

@@ -8,7 +8,6 @@
 #include "controller/link.h"
 
 #include "controller/names.h"
-#include "controller/port.h"
 #include "lib/clock.h"
 #include "lib/listener.h"
 #include "lib/log.h"
@@ -294,7 +293,7 @@ int link_new(unsigned port, struct kube_client *client, const struct link_handle
 	     void *ctx, struct link **ret, struct error *err)
 {
 	auto_free struct link *link = malloc(sizeof(*link));
-	int fd, r = link ? port_listen(port, &fd, err) : error_oom(err);
+	int fd, r = link ? tcp_listen(port, &fd, err) : error_oom(err);
 
 	if (r < 0)
 		return r;
