@@ -1,0 +1,19 @@
+/* Which addresses the proxy may dial. All are IPv4, in host order. */
+#pragma once
+
+#include <netinet/in.h>
+
+enum address_class {
+	ADDRESS_PUBLIC,
+	ADDRESS_PRIVATE, /* only where a CIDR rule covers it */
+	ADDRESS_CLOSED	 /* never */
+};
+
+enum address_class address_classify(uint32_t address);
+
+/* The dotted form, valid until the end of the enclosing block. */
+#define ADDRESS_TEXT(address) address_format((char[INET_ADDRSTRLEN]){ 0 }, address)
+const char *address_format(char out[INET_ADDRSTRLEN], uint32_t address);
+/* text may be NULL. */
+int address_parse(const char *text, uint32_t *ret);
+struct sockaddr_in address_with_port(uint32_t address, uint16_t port);

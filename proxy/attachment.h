@@ -1,0 +1,45 @@
+/*
+ * All that the proxy holds for one pod. Nothing in it is shared with another: not a socket, a DNS
+ * answer, a certificate or a limit.
+ */
+#pragma once
+
+#include "lib/channel.h"
+#include "proxy/pins.h"
+
+#include <uthash.h>
+
+/* What the node has configured for every pod. */
+struct proxy {
+	struct channel *channel;
+	uint32_t resolvers[8];
+	size_t n_resolvers;
+	struct ssl_ctx_st *upstream_tls; /* NULL until there are roots */
+	struct authority *authority;	 /* NULL until there is one */
+	struct attachment *attachments;
+};
+
+struct attachment {
+	struct proxy *proxy;
+	json_int_t id;
+	struct egress *egress;
+	struct pins pins;
+
+	struct audit *audit;
+	struct stock *tcp_stock, *udp_stock;
+	struct resolver *resolver;
+	struct responder *responder;
+	struct listener *listener;
+	struct leaf *leaves;
+	struct connection *connections;
+	size_t n_connections;
+	UT_hash_handle hh;
+};
+
+struct attachment *attachment_find(struct proxy *proxy, json_int_t id);
+/* Serves the pod that an "attach" message describes, and takes its descriptors. */
+int attachment_start(struct proxy *proxy, struct message *attach, struct error *err);
+/* Closes the connections that the new rules forbid. Rules that do not parse forbid everything. */
+int attachment_update(struct attachment *attachment, json_t *egress, struct error *err);
+void attachment_free(struct attachment *attachment);
+DEFINE_CLEANUP(struct attachment *, attachment_free)

@@ -1,0 +1,109 @@
+#include "proxy/control.h"
+
+#include "lib/log.h"
+#include "lib/loop.h"
+#include "lib/text.h"
+#include "proxy/address.h"
+#include "proxy/authority.h"
+#include "proxy/trust.h"
+
+static int configure(struct proxy *proxy, struct message *message, struct error *err)
+{
+	json_t *resolver;
+	size_t i;
+
+	proxy->n_resolvers = 0;
+	json_array_foreach(json_at(message->body, "resolvers"), i, resolver) {
+		const char *text = json_string_value(resolver);
+
+		if (proxy->n_resolvers == ARRAY_SIZE(proxy->resolvers))
+			break;
+		if (address_parse(text, &proxy->resolvers[proxy->n_resolvers]) == 0)
+			proxy->n_resolvers++;
+		else
+			log_warning("the resolver \"%s\" is not used: it is not IPv4", text ?: "");
+	}
+	SSL_CTX_free(take_ptr(&proxy->upstream_tls));
+	return trust_new(json_text(message->body, "roots"), &proxy->upstream_tls, err);
+}
+
+static int set_authority(struct proxy *proxy, struct message *message, struct error *err)
+{
+	authority_free(take_ptr(&proxy->authority));
+	return authority_new(json_text(message->body, "certificate"),
+			     json_text(message->body, "key"), &proxy->authority, err);
+}
+
+static int update(struct proxy *proxy, struct message *message, struct error *err)
+{
+	json_int_t id = json_int(message->body, "attachment");
+	struct attachment *attachment = attachment_find(proxy, id);
+
+	if (!attachment)
+		return error_msg(err, ENOENT, "there is no attachment %lld", id);
+	return attachment_update(attachment, json_at(message->body, "egress"), err);
+}
+
+static int detach(struct proxy *proxy, struct message *message, UNUSED struct error *err)
+{
+	attachment_free(attachment_find(proxy, json_int(message->body, "attachment")));
+	return 0;
+}
+
+static const struct {
+	const char *type;
+	int (*handle)(struct proxy *proxy, struct message *message, struct error *err);
+} handlers[] = {
+	{ "configure", configure }, { "authority", set_authority }, { "attach", attachment_start },
+	{ "update", update },	    { "detach", detach },
+};
+
+/* A message that fails concerns one pod or one setting, so the channel stays open. */
+static int on_message(void *ctx, struct message *message, UNUSED struct error *fatal)
+{
+	struct proxy *proxy = ctx;
+	struct error err;
+	int r = error_msg(&err, ENOSYS, "the proxy does not know this message");
+
+	log_debug("message \"%s\"", message->type);
+	for (size_t i = 0; i < ARRAY_SIZE(handlers); i++)
+		if (text_equal(message->type, handlers[i].type))
+			r = handlers[i].handle(proxy, message, &err);
+
+	if (message->id && r < 0)
+		channel_reply_error(proxy->channel, message->id, err.message);
+	else if (message->id)
+		channel_reply(proxy->channel, message->id, json_object(), NULL, 0);
+	else if (r < 0 && r != -ENOSYS)
+		log_error("%s: %s", message->type, err.message);
+	return 0;
+}
+
+static void on_closed(UNUSED void *ctx, const struct error *why)
+{
+	log_write(why->code == ECONNRESET ? LOG_LEVEL_DEBUG : LOG_LEVEL_ERROR,
+		  "the channel to the node has ended: %s", why->message);
+	loop_stop();
+}
+
+int control_start(struct proxy *proxy, int fd, struct error *err)
+{
+	static const struct channel_handler handler = { on_message, on_closed };
+
+	proxy->channel = channel_new(fd, &handler, proxy);
+	if (!proxy->channel)
+		return error_msg(err, EBADF, "descriptor %d is not a channel to sunaba-node", fd);
+	return 0;
+}
+
+void control_stop(struct proxy *proxy)
+{
+	struct attachment *attachment, *next;
+
+	HASH_ITER(hh, proxy->attachments, attachment, next)
+		attachment_free(attachment);
+	authority_free(proxy->authority);
+	SSL_CTX_free(proxy->upstream_tls);
+	channel_free(proxy->channel);
+	loop_settle();
+}

@@ -1,0 +1,43 @@
+/* The DNS messages that a guest sends and gets: one question, no compression in it. No I/O. */
+#pragma once
+
+#include "lib/hostname.h"
+
+#define DNS_PORT 53
+#define DNS_TYPE_A 1
+#define DNS_CLASS_IN 1
+#define DNS_MAX_QUESTION (255 + 4)
+#define DNS_MAX_ADDRESSES 8
+/* Every reply fits, so none is ever truncated. */
+#define DNS_MAX_REPLY 512
+
+enum dns_code {
+	DNS_NOERROR,
+	DNS_FORMERR,
+	DNS_SERVFAIL,
+	DNS_NXDOMAIN,
+	DNS_NOTIMP
+};
+
+struct dns_query {
+	uint16_t id, flags, type;
+	uint8_t question[DNS_MAX_QUESTION]; /* as it came, to be echoed */
+	size_t question_len;
+	char name[HOSTNAME_SIZE]; /* canonical */
+};
+
+struct dns_answer {
+	enum dns_code code;
+	uint32_t ttl;
+	uint32_t addresses[DNS_MAX_ADDRESSES];
+	size_t n_addresses;
+};
+
+/*
+ * Returns a negative errno for what deserves no reply. Otherwise *ret can be replied to, and the
+ * result is DNS_NOERROR, or the code to refuse it with, whose cause is in err.
+ */
+int dns_parse_query(struct span message, struct dns_query *ret, struct error *err);
+/* Returns the length. */
+size_t dns_write_reply(const struct dns_query *query, const struct dns_answer *answer,
+		       uint8_t out[DNS_MAX_REPLY]);

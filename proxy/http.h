@@ -1,0 +1,88 @@
+/*
+ * A strict reader of HTTP/1.1 heads (RFC 9112). What two implementations might read differently
+ * is refused. No I/O, and the results point into the input.
+ */
+#pragma once
+
+#include "lib/error.h"
+#include "lib/span.h"
+
+#include <sys/types.h>
+
+#define HTTP_MAX_HEAD (32 * 1024)
+#define HTTP_MAX_TARGET (16 * 1024)
+#define HTTP_MAX_METHOD 32
+#define HTTP_MAX_FIELDS 128
+
+struct http_field {
+	struct span name, value;
+	bool hop_by_hop; /* a Connection field names it */
+};
+
+struct http_fields {
+	size_t len;
+	struct http_field items[HTTP_MAX_FIELDS];
+};
+
+enum http_framing {
+	HTTP_NO_BODY,
+	HTTP_LENGTH,
+	HTTP_CHUNKED,
+	HTTP_UNTIL_CLOSE
+};
+
+struct http_message {
+	bool is_1_0;
+	bool close; /* the sender takes no further message */
+	enum http_framing framing;
+	bool has_length; /* a response can state one and still have no body */
+	uint64_t length;
+	struct http_fields fields;
+};
+
+struct http_request {
+	struct span method, path;
+	struct span query;     /* with its question mark */
+	struct span authority; /* the Host field */
+	struct span host;      /* the same, less the port */
+	uint16_t port;	       /* 0 if it names none */
+	struct http_message message;
+};
+
+struct http_response {
+	unsigned status;
+	struct span reason;
+	struct http_message message;
+};
+
+/*
+ * Each returns the length that it read, 0 if more bytes are needed, -EMSGSIZE past a limit, or
+ * -EBADMSG. The output means something only on success. No message quotes the input.
+ */
+ssize_t http_parse_request(struct span bytes, struct http_request *ret, struct error *err);
+ssize_t http_parse_response(struct span bytes, bool to_head, struct http_response *ret,
+			    struct error *err);
+/* Field lines and the empty line after them. */
+ssize_t http_parse_fields(struct span bytes, struct http_fields *ret, struct error *err);
+
+/* Takes a line and its CRLF. Returns 1, 0 if it is not complete, or -EBADMSG. */
+int http_take_line(struct span *in, struct span *ret, struct error *err);
+/* Takes as many token characters as there are. */
+struct span http_take_token(struct span *in);
+void http_skip_space(struct span *in);
+/* Whether it may stand in a field's value. */
+bool http_is_text(struct span text);
+/* The value of a hexadecimal digit, or -1. */
+int http_hex_digit(uint8_t c);
+
+/* Ignores letter case. */
+bool http_equal(struct span text, const char *other);
+/*
+ * Whether a NULL-terminated list of lower-case names has this one. An underscore counts as a
+ * hyphen, as it does behind CGI.
+ */
+bool http_name_in(struct span name, const char *const *names);
+#define HTTP_NAMES(...) ((const char *const[]){ __VA_ARGS__, NULL })
+bool http_has_field(const struct http_fields *fields, const char *const *names);
+/* Whether a field of that name has a list member other than the one given. */
+bool http_lists_other(const struct http_fields *fields, const char *name, const char *member);

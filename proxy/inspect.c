@@ -1,0 +1,406 @@
+/*
+ * The stage that speaks HTTP/1.1 to both sides, one exchange at a time. Pipelined requests wait in
+ * the guest's input.
+ *
+ * A request's head stays in that input until there is a verified upstream to send it to, and is
+ * judged again then. So the rules and the credential that count are those of the moment it leaves.
+ */
+#include "lib/text.h"
+#include "proxy/exchange.h"
+#include "proxy/trust.h"
+
+struct inspection {
+	enum {
+		IDLE,
+		READING_HEAD,
+		REACHING_UPSTREAM,
+		AWAITING_RESPONSE,
+		FORWARDING_RESPONSE
+	} phase;
+	struct exchange exchange;
+	bool guest_is_1_0;
+	bool close_guest;    /* after this exchange */
+	bool close_upstream; /* likewise */
+	bool has_body;
+	bool may_be_stale; /* the upstream has served before, and has said nothing this time */
+};
+
+static bool asks_for_head(const struct exchange *exchange)
+{
+	return span_equal(exchange->request.method, span_from("HEAD"));
+}
+
+static enum step next_exchange(struct connection *connection)
+{
+	struct inspection *inspection = connection->state;
+
+	if (inspection->close_guest)
+		return connection_finish(connection);
+	exchange_done(&inspection->exchange);
+	inspection->phase = IDLE;
+	connection_set_deadline(connection, CONNECTION_IDLE_MS);
+	return STEP_AGAIN;
+}
+
+/* Answers in the upstream's place. */
+static enum step respond(struct connection *connection, unsigned status, const char *reason)
+{
+	struct inspection *inspection = connection->state;
+
+	exchange_record(&inspection->exchange, connection, status, reason);
+	if (inspection->phase >= REACHING_UPSTREAM)
+		connection_drop_upstream(connection);
+	if (rewrite_refusal(status, reason, asks_for_head(&inspection->exchange),
+			    inspection->close_guest, &connection->guest->out) < 0)
+		return STEP_RESET;
+	return next_exchange(connection);
+}
+
+/* Ends the connection over a failure, with a response if none has begun. */
+static enum step give_up(struct connection *connection, unsigned status, const char *reason)
+{
+	struct inspection *inspection = connection->state;
+	const struct transfer *download = &inspection->exchange.download;
+
+	inspection->close_guest = true;
+	if (inspection->phase != FORWARDING_RESPONSE)
+		return respond(connection, status, reason);
+	/* The guest must not take it for the end. Where framing cannot show the cut, TCP does. */
+	if (download->chunked || download->body.framing == HTTP_LENGTH)
+		return connection_finish(connection);
+	return STEP_RESET;
+}
+
+static enum step blame_guest(struct connection *connection, const struct error *err)
+{
+	struct inspection *inspection = connection->state;
+
+	inspection->exchange.rule = NULL;
+	return give_up(connection, err->code == EMSGSIZE ? 431 : 400, err->message);
+}
+
+static enum step blame_upstream(struct connection *connection, struct error *err)
+{
+	error_prefix(err, "the response of %s", connection->host);
+	return give_up(connection, 502, err->message);
+}
+
+static int start_tls(struct connection *connection, struct error *err)
+{
+	struct wire *upstream = connection->upstream;
+	SSL *ssl;
+	int r = trust_expect(connection->attachment->proxy->upstream_tls, connection->host, &ssl,
+			     err);
+
+	upstream->in.secret = upstream->out.secret = true;
+	return r < 0 ? r : wire_start_tls(upstream, ssl, err);
+}
+
+/* Returns 1 once the upstream can be sent to, and 0 while that may yet happen. */
+static int check_upstream(struct connection *connection, struct error *err)
+{
+	struct wire *upstream = connection->upstream;
+
+	if (connection->dial_failure.code) {
+		*err = connection->dial_failure;
+		return -err->code;
+	}
+	if (upstream && upstream->broken)
+		return error_msg(err, EPROTO, "the connection to %s failed: %s", connection->host,
+				 upstream->why.message);
+	if (upstream && !upstream->handshaking && (upstream->ssl || !connection->guest->ssl))
+		return 1;
+	if (connection->expired)
+		return error_msg(err, ETIMEDOUT, "the host %s did not answer in time",
+				 connection->host);
+	return 0;
+}
+
+static enum step send_request(struct connection *connection, const struct http_request *request,
+			      const struct permit *permit)
+{
+	struct inspection *inspection = connection->state;
+	struct exchange *exchange = &inspection->exchange;
+
+	exchange->upload.body = http_body_start(&request->message);
+	exchange->upload.chunked = request->message.framing == HTTP_CHUNKED;
+	exchange->download.to_guest = true;
+	if ((permit->guarded && exchange_guard(exchange, connection->attachment->egress) < 0) ||
+	    rewrite_request(request, permit, &connection->upstream->out) < 0)
+		return STEP_RESET;
+	exchange->sent = true;
+	inspection->may_be_stale = inspection->phase != REACHING_UPSTREAM;
+	inspection->phase = AWAITING_RESPONSE;
+	connection_set_deadline(connection, 0);
+	return STEP_AGAIN;
+}
+
+/* Takes a complete head as far as it can go now. */
+static enum step take_request(struct connection *connection, const struct http_request *request,
+			      size_t len)
+{
+	struct inspection *inspection = connection->state;
+	struct exchange *exchange = &inspection->exchange;
+	struct permit permit;
+	struct error err;
+	unsigned status;
+
+	exchange_done(exchange);
+	status = exchange_judge(exchange, connection, request, &permit, &err);
+	if (status == 0 && inspection->phase != REACHING_UPSTREAM &&
+	    (!connection->upstream || !text_equal(connection->host, exchange->host))) {
+		text_print(connection->host, sizeof(connection->host), "%s", exchange->host);
+		connection_dial(connection, true);
+		inspection->phase = REACHING_UPSTREAM;
+		return STEP_AGAIN;
+	}
+	if (status == 0 && check_upstream(connection, &err) < 0) {
+		status = err.code == EACCES ? 403 : 502;
+		if (status == 403)
+			exchange->rule = NULL;
+	}
+
+	buf_consume(&connection->guest->in, len);
+	inspection->guest_is_1_0 = request->message.is_1_0;
+	inspection->has_body = request->message.framing == HTTP_CHUNKED || request->message.length;
+	inspection->close_guest = request->message.close || (status && inspection->has_body);
+	return status ? respond(connection, status, err.message)
+		      : send_request(connection, request, &permit);
+}
+
+static enum step read_request(struct connection *connection)
+{
+	struct http_request request;
+	struct error err;
+	ssize_t len = http_parse_request(buf_span(&connection->guest->in), &request, &err);
+
+	if (len > 0)
+		return take_request(connection, &request, len);
+	if (len < 0)
+		return blame_guest(connection, &err);
+	if (connection->guest->ended)
+		return give_up(connection, 400, "the request ended within its header");
+	if (connection->expired)
+		return give_up(connection, 408, "the request's header took too long");
+	return STEP_WAIT;
+}
+
+static enum step step_between(struct connection *connection)
+{
+	struct wire *guest = connection->guest, *upstream = connection->upstream;
+	struct inspection *inspection = connection->state;
+
+	/* Whatever an idle upstream sends could only pass for the next response. */
+	if (upstream &&
+	    (upstream->ended || upstream->shutting || upstream->broken || upstream->in.len > 0))
+		connection_drop_upstream(connection);
+	if (inspection->phase == READING_HEAD)
+		return read_request(connection);
+
+	/* Some clients put an empty line after a body (RFC 9112, 2.2). */
+	while (guest->in.len >= 2 && memcmp(buf_span(&guest->in).ptr, "\r\n", 2) == 0)
+		buf_consume(&guest->in, 2);
+	if (connection->expired || (guest->ended && guest->in.len < 2))
+		return connection_finish(connection);
+	if (guest->in.len < 2 || guest->out.len >= WIRE_WINDOW)
+		return STEP_WAIT;
+	inspection->phase = READING_HEAD;
+	connection_set_deadline(connection, CONNECTION_SETUP_MS);
+	return read_request(connection);
+}
+
+static enum step step_reaching(struct connection *connection)
+{
+	struct wire *upstream = connection->upstream;
+
+	if (upstream && connection->guest->ssl && !upstream->ssl &&
+	    start_tls(connection, &connection->dial_failure) == 0)
+		return STEP_AGAIN;
+	return check_upstream(connection, &(struct error){ 0 }) ? read_request(connection)
+								: STEP_WAIT;
+}
+
+/*
+ * A server that did not read a request's body would take it for the start of the next request,
+ * credential and all. So after a body, the connection serves on only if that is plainly not so.
+ */
+static bool may_have_ignored_body(const struct inspection *inspection, unsigned status)
+{
+	return inspection->has_body &&
+	       (status >= 300 || !http_name_in(inspection->exchange.request.method,
+					       HTTP_NAMES("post", "put", "patch")));
+}
+
+static int check_response(const struct exchange *exchange, const struct http_response *response,
+			  struct error *err)
+{
+	const struct http_message *message = &response->message;
+	bool empty = message->framing == HTTP_NO_BODY || (message->has_length && !message->length);
+
+	if (response->status == 101)
+		return error_msg(err, EPROTO, "it switches protocols unasked");
+	if (exchange->download.guarded && !empty &&
+	    http_lists_other(&message->fields, "content-encoding", "identity"))
+		return error_msg(err, EPROTO,
+				 "it is compressed, so it cannot be searched for the credential");
+	return 0;
+}
+
+static void begin_response(struct connection *connection, const struct http_response *response)
+{
+	struct inspection *inspection = connection->state;
+	struct exchange *exchange = &inspection->exchange;
+	enum http_framing framing = response->message.framing;
+
+	exchange_record(exchange, connection, response->status, NULL);
+	exchange->download.body = http_body_start(&response->message);
+	exchange->download.chunked = !inspection->guest_is_1_0 &&
+				     (framing == HTTP_CHUNKED || framing == HTTP_UNTIL_CLOSE);
+	inspection->close_guest |= !exchange->upload.done;
+	inspection->close_upstream =
+		response->message.close || may_have_ignored_body(inspection, response->status);
+	inspection->phase = FORWARDING_RESPONSE;
+}
+
+static enum step read_response(struct connection *connection)
+{
+	struct wire *guest = connection->guest, *upstream = connection->upstream;
+	struct inspection *inspection = connection->state;
+	struct exchange *exchange = &inspection->exchange;
+	struct http_response response;
+	struct error err;
+	bool final;
+	ssize_t len;
+
+	inspection->may_be_stale &= upstream->in.len == 0;
+	if (guest->out.len >= WIRE_WINDOW)
+		return STEP_WAIT;
+	len = http_parse_response(buf_span(&upstream->in), asks_for_head(exchange), &response,
+				  &err);
+	if (len == 0 && !upstream->ended)
+		return STEP_WAIT;
+	/* The request crossed the close of an idle connection. Clients know when to retry that. */
+	if (len == 0 && inspection->may_be_stale)
+		return connection_finish(connection);
+	if (len == 0)
+		error_msg(&err, ECONNRESET, "the connection ended before it was complete");
+	if (len <= 0 || check_response(exchange, &response, &err) < 0)
+		return blame_upstream(connection, &err);
+
+	final = response.status >= 200;
+	if (final)
+		begin_response(connection, &response);
+	if ((final || !inspection->guest_is_1_0) &&
+	    rewrite_response(&response, &exchange->download, final && inspection->close_guest,
+			     &guest->out) < 0)
+		return STEP_RESET;
+	buf_consume(&upstream->in, len);
+	return STEP_AGAIN;
+}
+
+static int forward(struct transfer *transfer, struct wire *from, struct wire *to, bool *moved,
+		   struct error *err)
+{
+	size_t before = from->in.len;
+	int r;
+
+	r = rewrite_body(transfer, &from->in, from->ended && !from->broken, &to->out, WIRE_WINDOW,
+			 err);
+	*moved |= from->in.len != before;
+	/* A failure is no end, not even of a body that lasts until the close. */
+	if (r == 0 && from->ended && from->broken && !transfer->done && to->out.len < WIRE_WINDOW)
+		return error_msg(err, ECONNRESET, "the body was cut short");
+	return r;
+}
+
+static enum step step_exchange(struct connection *connection)
+{
+	struct wire *guest = connection->guest, *upstream = connection->upstream;
+	struct inspection *inspection = connection->state;
+	struct exchange *exchange = &inspection->exchange;
+	bool moved = false;
+	struct error err;
+
+	if (connection->expired)
+		return STEP_RESET;
+	if (forward(&exchange->upload, guest, upstream, &moved, &err) < 0)
+		return blame_guest(connection, &err);
+	if (guest->ended) {
+		connection_set_deadline(connection, CONNECTION_IDLE_MS);
+		if (exchange->upload.done && guest->in.len == 0)
+			wire_shutdown(upstream);
+	}
+
+	if (inspection->phase == AWAITING_RESPONSE) {
+		enum step step = read_response(connection);
+
+		if (step == STEP_WAIT)
+			return moved ? STEP_AGAIN : STEP_WAIT;
+		/* The body goes on at once, so that it can leave in the same write as its head. */
+		if (step != STEP_AGAIN || !connection->state ||
+		    inspection->phase != FORWARDING_RESPONSE)
+			return step;
+		moved = true;
+	}
+	if (forward(&exchange->download, upstream, guest, &moved, &err) < 0)
+		return blame_upstream(connection, &err);
+	if (!exchange->download.done)
+		return moved ? STEP_AGAIN : STEP_WAIT;
+	if (inspection->close_upstream || upstream->out.len > 0)
+		connection_drop_upstream(connection);
+	return next_exchange(connection);
+}
+
+static enum step step(struct connection *connection)
+{
+	struct inspection *inspection = connection->state;
+	enum step result;
+
+	if (connection->guest->broken)
+		return STEP_RESET;
+	if (inspection->phase >= AWAITING_RESPONSE)
+		return step_exchange(connection);
+	result = inspection->phase == REACHING_UPSTREAM ? step_reaching(connection)
+							: step_between(connection);
+	/* Likewise a request's body, which also lets a malformed one stop its head. */
+	if (result != STEP_AGAIN || !connection->state || inspection->phase != AWAITING_RESPONSE)
+		return result;
+	result = step_exchange(connection);
+	return result == STEP_WAIT ? STEP_AGAIN : result;
+}
+
+static int review(struct connection *connection, struct error *err)
+{
+	const struct egress *egress = connection->attachment->egress;
+	struct inspection *inspection = connection->state;
+	struct admission admission;
+
+	if (inspection->exchange.sent)
+		return exchange_review(&inspection->exchange, egress, err);
+	if (text_empty(connection->host))
+		return policy_connection(egress, &connection->attachment->pins, connection->address,
+					 connection->port, &admission, err);
+	return policy_host(egress, connection->host, connection->port, err) ? 0 : -EACCES;
+}
+
+static void leave(struct connection *connection)
+{
+	struct inspection *inspection = connection->state;
+
+	if (inspection->exchange.rule)
+		exchange_record(&inspection->exchange, connection, 0,
+				"the connection ended before there was a response");
+	exchange_done(&inspection->exchange);
+	free(inspection);
+}
+
+enum step inspect_start(struct connection *connection)
+{
+	static const struct stage stage = { .step = step, .review = review, .leave = leave };
+	struct inspection *inspection = calloc(1, sizeof(*inspection));
+
+	if (!inspection)
+		return STEP_RESET;
+	connection_set_deadline(connection, CONNECTION_SETUP_MS);
+	return connection_enter(connection, &stage, inspection);
+}

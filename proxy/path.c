@@ -1,0 +1,187 @@
+#include "proxy/path.h"
+
+#include "proxy/http.h"
+
+/* The byte that an escape at the start stands for, or -1. */
+static int escape_at(struct span text)
+{
+	if (text.len < 3 || text.ptr[0] != '%' || http_hex_digit(text.ptr[1]) < 0 ||
+	    http_hex_digit(text.ptr[2]) < 0)
+		return -1;
+	return http_hex_digit(text.ptr[1]) * 16 + http_hex_digit(text.ptr[2]);
+}
+
+/* The input is not empty. */
+static uint8_t take_decoded(struct span *in)
+{
+	int escaped = escape_at(*in);
+	uint8_t c = escaped < 0 ? in->ptr[0] : escaped;
+
+	span_take(in, escaped < 0 ? 1 : 3, NULL);
+	return c;
+}
+
+static size_t separator_at(struct span text, enum path_reading reading)
+{
+	if (text.len && text.ptr[0] == '/')
+		return 1;
+	return reading == PATH_SLASH_SEPARATES && escape_at(text) == '/' ? 3 : 0;
+}
+
+/* Takes a separator, and returns the segment after it. */
+static struct span take_segment(struct span *in, enum path_reading reading)
+{
+	struct span segment;
+
+	span_take(in, separator_at(*in, reading), NULL);
+	segment = *in;
+	while (in->len && !separator_at(*in, reading))
+		span_take(in, 1, NULL);
+	segment.len -= in->len;
+	return segment;
+}
+
+/* Servlet containers drop what follows a semicolon before they resolve dots. */
+static bool is_dots(struct span segment)
+{
+	size_t dots = 0;
+
+	while (segment.len) {
+		uint8_t c = take_decoded(&segment);
+
+		if (c == ';')
+			return dots <= 2;
+		if (c != '.')
+			return false;
+		dots++;
+	}
+	return dots == 1 || dots == 2;
+}
+
+static const char *ambiguous_byte(struct span path)
+{
+	while (path.len) {
+		uint8_t c;
+
+		if (path.ptr[0] == '%' && escape_at(path) < 0)
+			return "a malformed escape";
+		c = take_decoded(&path);
+		if (c == '\\')
+			return "a backslash";
+		if (c < ' ' || c == 0x7f)
+			return "a control character";
+		if (c == '%') {
+			uint8_t again[3] = { '%' };
+			struct span rest = path;
+			int twice;
+
+			for (size_t i = 1; i < sizeof(again) && rest.len; i++)
+				again[i] = take_decoded(&rest);
+			twice = escape_at(SPAN(again, sizeof(again)));
+			if (twice == 0 || (twice > 0 && strchr("./\\%", twice)))
+				return "a doubly escaped dot or slash";
+		}
+	}
+	return NULL;
+}
+
+const char *path_ambiguity(struct span path)
+{
+	if (path.len == 0 || path.ptr[0] != '/')
+		return "no leading slash";
+	if (memmem(path.ptr, path.len, "//", 2))
+		return "an empty segment";
+	for (struct span rest = path; rest.len;)
+		if (is_dots(take_segment(&rest, PATH_SLASH_SEPARATES)))
+			return "a dot segment";
+	return ambiguous_byte(path);
+}
+
+bool path_has_encoded_slash(struct span path)
+{
+	for (; path.len; span_take(&path, 1, NULL))
+		if (escape_at(path) == '/')
+			return true;
+	return false;
+}
+
+/*
+ * Both matchers go back only to the latest wildcard, and let it take one more unit. That is enough,
+ * and keeps the work within the product of the two lengths.
+ */
+static bool segment_matches(struct span glob, struct span text)
+{
+	struct span after_star = { 0 }, resume = { 0 };
+
+	while (text.len) {
+		if (glob.len && glob.ptr[0] == '*') {
+			span_take(&glob, 1, NULL);
+			after_star = glob;
+			resume = text;
+		} else if (!glob.len || take_decoded(&glob) != take_decoded(&text)) {
+			if (!resume.len)
+				return false;
+			take_decoded(&resume);
+			glob = after_star;
+			text = resume;
+		}
+	}
+	while (glob.len && glob.ptr[0] == '*')
+		span_take(&glob, 1, NULL);
+	return glob.len == 0;
+}
+
+static bool take_double_star(struct span *glob, enum path_reading reading)
+{
+	struct span rest = *glob;
+
+	if (!span_equal(take_segment(&rest, reading), span_from("**")))
+		return false;
+	*glob = rest;
+	return true;
+}
+
+bool path_matches(const char *pattern, struct span path, enum path_reading reading)
+{
+	struct span glob = span_from(pattern), after_stars = { 0 }, resume = { 0 };
+
+	while (path.len) {
+		if (take_double_star(&glob, reading)) {
+			after_stars = glob;
+			resume = path;
+		} else if (!glob.len || !segment_matches(take_segment(&glob, reading),
+							 take_segment(&path, reading))) {
+			if (!resume.len)
+				return false;
+			take_segment(&resume, reading);
+			glob = after_stars;
+			path = resume;
+		}
+	}
+	while (take_double_star(&glob, reading))
+		continue;
+	return glob.len == 0;
+}
+
+static bool ends_parameter(uint8_t c)
+{
+	return c == '&' || c == ';';
+}
+
+bool query_has_parameter(struct span query, const char *const *names)
+{
+	/* Each turn begins at the question mark or a separator. */
+	while (span_take(&query, 1, NULL)) {
+		uint8_t name[32];
+		size_t len = 0;
+
+		while (query.len && !ends_parameter(query.ptr[0]) && query.ptr[0] != '=' &&
+		       len < sizeof(name))
+			name[len++] = take_decoded(&query);
+		if (http_name_in(SPAN(name, len), names))
+			return true;
+		while (query.len && !ends_parameter(query.ptr[0]))
+			span_take(&query, 1, NULL);
+	}
+	return false;
+}

@@ -1,0 +1,47 @@
+#include "proxy/trust.h"
+
+#include <openssl/err.h>
+#include <openssl/pem.h>
+#include <openssl/x509v3.h>
+
+int trust_new(const char *roots, SSL_CTX **ret, struct error *err)
+{
+	static const uint8_t protocols[] = "\x08http/1.1";
+	auto_with(SSL_CTX_free) SSL_CTX *context = SSL_CTX_new(TLS_client_method());
+	auto_with(BIO_free) BIO *pem = BIO_new_mem_buf(roots ?: "", -1);
+
+	if (!context || !pem || !SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION) ||
+	    SSL_CTX_set_alpn_protos(context, protocols, sizeof(protocols) - 1) != 0)
+		return tls_error(err, "set up TLS toward upstreams");
+	for (int left = BIO_pending(pem), before = 0; left > 0 && left != before;
+	     before = left, left = BIO_pending(pem)) {
+		auto_with(X509_free) X509 *root = PEM_read_bio_X509(pem, NULL, NULL, "");
+
+		if (root && !X509_STORE_add_cert(SSL_CTX_get_cert_store(context), root))
+			return tls_error(err, "add a root");
+	}
+	ERR_clear_error();
+
+	SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
+	/* Sessions would be state that sandboxes share. */
+	SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
+	SSL_CTX_set_options(context, SSL_OP_NO_TICKET | SSL_OP_CLEANSE_PLAINTEXT);
+	*ret = take_ptr(&context);
+	return 0;
+}
+
+int trust_expect(SSL_CTX *trust, const char *name, SSL **ret, struct error *err)
+{
+	auto_with(SSL_free) SSL *ssl = NULL;
+
+	if (!trust)
+		return error_msg(err, ENOENT, "the node has no roots to verify %s with", name);
+	ssl = SSL_new(trust);
+	if (!ssl || !SSL_set1_host(ssl, name) || !SSL_set_tlsext_host_name(ssl, name))
+		return tls_error(err, "set up TLS toward %s", name);
+	SSL_set_hostflags(ssl, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS |
+				       X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
+	SSL_set_connect_state(ssl);
+	*ret = take_ptr(&ssl);
+	return 0;
+}
