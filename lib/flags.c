@@ -25,7 +25,7 @@ static void assign(const struct flag *flag, const char *source, const char *valu
 		if (text_to_uint(span_from(value), UINT_MAX, &number) < 0)
 			refuse(source, "takes a whole number");
 		*flag->number = number;
-	} else {
+	} else if (flag->toggle) {
 		if (!text_equal(value, "true") && !text_equal(value, "false"))
 			refuse(source, "takes true or false");
 		*flag->toggle = text_equal(value, "true");

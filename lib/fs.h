@@ -25,7 +25,7 @@ int fs_write_all(int fd, struct span bytes);
 /* Like mkdir -p. */
 int fs_make_dirs(int dirfd, const char *path, mode_t mode, struct error *err);
 /* Like rm -rf. Follows no symbolic link. */
-int fs_remove_tree(int dirfd, const char *path, struct error *err);
+int fs_remove_tree(int parent, const char *path, struct error *err);
 /* Returns NULL and sets errno on failure. Does not follow a final symbolic link. */
 DIR *fs_open_dir(int dirfd, const char *path);
 /* The next entry other than "." and "..". */

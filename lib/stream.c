@@ -48,8 +48,10 @@ struct stream {
 	bool closed, in_callback, freed;
 };
 
-static void drop_parcel(struct stream *stream, struct parcel *parcel)
+static void drop_first_parcel(struct stream *stream)
 {
+	struct parcel *parcel = stream->parcels;
+
 	DL_DELETE(stream->parcels, parcel);
 	stream->n_parcel_fds -= parcel->n_fds;
 	for (size_t i = 0; i < parcel->n_fds; i++)
@@ -71,7 +73,7 @@ void stream_free(struct stream *stream)
 		stream->filter->free(stream->filter_state);
 	close_fd(&stream->fd);
 	while (stream->parcels)
-		drop_parcel(stream, stream->parcels);
+		drop_first_parcel(stream);
 	while (stream->n_received)
 		close(stream_take_fd(stream));
 	buf_done(&stream->input);
@@ -218,7 +220,7 @@ static ssize_t write_with_fds(struct stream *stream, struct span bytes, struct e
 	memcpy(control.space + CMSG_LEN(0), parcel->fds, size);
 	n = io_result(sendmsg(stream->fd, &message, MSG_NOSIGNAL), "write", err);
 	if (n > 0)
-		drop_parcel(stream, parcel);
+		drop_first_parcel(stream);
 	return n;
 }
 

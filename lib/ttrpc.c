@@ -329,7 +329,7 @@ int ttrpc_synchronize(struct ttrpc *connection)
 /* What comes before the echo may be half a frame, so it is searched as plain bytes. */
 static ssize_t skip_to_echo(struct ttrpc *connection, struct span bytes, struct error *err)
 {
-	struct span echo = buf_span(&connection->awaited);
+	struct span echo = SPAN(connection->awaited.data, connection->awaited.len);
 	const uint8_t *found = memmem(bytes.ptr, bytes.len, echo.ptr, echo.len);
 	size_t skipped = bytes.len < echo.len ? 0 : bytes.len - echo.len + 1;
 

@@ -40,9 +40,11 @@ static void a_buffer_is_a_queue(UNUSED void **state)
 
 	for (int round = 0; round < 5000; round++) {
 		size_t n = rand_r(&seed) % (buf.len + 1);
+		struct span queued = buf_span(&buf);
+		uint32_t byte;
 
-		for (size_t i = 0; i < n; i++)
-			assert_int_equal(buf_span(&buf).ptr[i], out++);
+		for (size_t i = 0; i < n && span_take_be(&queued, 1, &byte); i++)
+			assert_int_equal(byte, out++);
 		buf_consume(&buf, n);
 		for (int i = rand_r(&seed) % 600; i > 0; i--)
 			assert_int_equal(buf_append_be(&buf, 1, in++), 0);

@@ -62,7 +62,7 @@ static void on_reply(void *ctx, const void *response, const struct error *failur
 	if (failure) {
 		outcome->code = failure->code;
 		text_print(outcome->message, sizeof(outcome->message), "%s", failure->message);
-	} else if (message->descriptor == &grpc__write_stream_response__descriptor) {
+	} else if (message && message->descriptor == &grpc__write_stream_response__descriptor) {
 		outcome->len = ((const Grpc__WriteStreamResponse *)response)->len;
 	}
 }
