@@ -52,7 +52,8 @@ static void admit_losses(void)
 static struct span next_chunk(void)
 {
 	struct span chunk = buf_span(&audit.backlog);
-	const uint8_t *end = chunk.len > PIPE_BUF ? memrchr(chunk.ptr, '\n', PIPE_BUF) : NULL;
+	const uint8_t *end =
+		chunk.ptr && chunk.len > PIPE_BUF ? memrchr(chunk.ptr, '\n', PIPE_BUF) : NULL;
 
 	if (end)
 		chunk.len = end + 1 - chunk.ptr;

@@ -9,13 +9,13 @@
 #include "lib/error.h"
 #include "lib/json.h"
 
+/* The strings are kept, not copied. */
 struct gates_config {
 	const char *proxy_program;
-	const char *pin_directory; /* on a bpffs */
-	const char *resolv_conf;   /* names the cluster's DNS */
-	const char *public_roots;  /* a PEM file */
-	const char
-		*upstream_roots; /* the operator's, in a PEM file that may be missing or change */
+	const char *pin_directory;  /* on a bpffs */
+	const char *resolv_conf;    /* names the cluster's DNS */
+	const char *public_roots;   /* a PEM file */
+	const char *upstream_roots; /* the operator's PEM file, which may be missing or change */
 	int audit_fd;
 	bool debug;
 };
@@ -40,5 +40,8 @@ int gate_new(unsigned index, const int fds[ATTACHMENT_FDS], gate_applied_fn *fn,
  * reported.
  */
 int gate_apply(struct gate *gate, json_t *plan, struct error *err);
-/* Shuts the gate and leaves nothing of it in the maps or the proxy. */
+/*
+ * Shuts the gate and leaves nothing of it in the maps or the proxy. Its DNS pins go on the loop's
+ * next turn, so if gates_stop() comes first, they are there for the next daemon.
+ */
 void gate_free(struct gate *gate);

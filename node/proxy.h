@@ -7,7 +7,7 @@
 struct proxy_handler {
 	/* A new process, which has been sent its configuration and knows no pod. */
 	void (*started)(void);
-	/* It is gone, and so are the open calls to it, with no callback. */
+	/* It is gone. No call to it will be answered any more. */
 	void (*lost)(void);
 	void (*message)(struct message *message);
 };
