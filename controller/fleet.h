@@ -38,6 +38,6 @@ bool fleet_is_applied(const struct fleet *fleet, const char *uid);
 const char *fleet_excess(const struct fleet *fleet, const char *uid);
 
 /* The node's last `status` message, or NULL. It outlasts the connection. */
-const json_t *fleet_report(const struct fleet *fleet, const char *node);
+const json_t *fleet_report(const struct fleet *fleet, const char *name);
 /* For when the Node is deleted. */
-void fleet_forget_report(struct fleet *fleet, const char *node);
+void fleet_forget_report(struct fleet *fleet, const char *name);

@@ -31,7 +31,7 @@ static int compile_list(const json_t *from, const char *key, item_fn *fn, json_t
 	if (json_object_set_new(to, key, json_array()) < 0)
 		return error_oom(err);
 	json_array_foreach(items, i, item) {
-		json_t *compiled;
+		json_t *compiled = NULL;
 		int r = fn(item, &compiled, err);
 
 		if (r < 0 && json_is_object(item))

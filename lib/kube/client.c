@@ -117,17 +117,18 @@ static int status_errno(long status)
 static int deliver_items(struct kube_request *request, struct error *err)
 {
 	while (request->scanned < request->response.len) {
-		struct span all = buf_span(&request->response);
-		const uint8_t *end =
-			memchr(all.ptr + request->scanned, '\n', all.len - request->scanned);
+		struct span all = buf_span(&request->response), rest = all, line;
 		auto_json json_t *item = NULL;
 		int r;
 
-		request->scanned = end ? 0 : all.len;
-		if (!end)
+		span_take(&rest, request->scanned, NULL);
+		if (!span_take_until(&rest, '\n', &line)) {
+			request->scanned = all.len;
 			return 0;
-		item = kube_decode(SPAN(all.ptr, end - all.ptr));
-		buf_consume(&request->response, end - all.ptr + 1);
+		}
+		item = kube_decode(SPAN(all.ptr, request->scanned + line.len));
+		buf_consume(&request->response, all.len - rest.len);
+		request->scanned = 0;
 		r = item ? request->item(request->ctx, item, err)
 			 : error_msg(err, EPROTO, "the API server sent a line that is not JSON");
 		if (r < 0)
@@ -398,6 +399,7 @@ static bool set_body(struct kube_request *request, enum kube_verb verb, const js
 	static const struct {
 		const char *method, *type;
 	} verbs[] = {
+		[KUBE_GET] = { "GET", "" },
 		[KUBE_CREATE] = { "POST", "application/json" },
 		[KUBE_MERGE] = { "PATCH", "application/merge-patch+json" },
 		[KUBE_STRATEGIC_MERGE] = { "PATCH", "application/strategic-merge-patch+json" },
@@ -405,6 +407,8 @@ static bool set_body(struct kube_request *request, enum kube_verb verb, const js
 	};
 	CURL *easy = request->easy;
 
+	if (verb == KUBE_GET)
+		return true;
 	return body && json_append_to(&request->body, body) == 0 &&
 	       add_header(request, "Content-Type: ", span_from(verbs[verb].type)) &&
 	       !curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, verbs[verb].method) &&
@@ -417,7 +421,7 @@ struct kube_request *kube_send(struct kube_client *client, enum kube_verb verb, 
 {
 	auto_with(kube_cancel) struct kube_request *request =
 		request_new(client, path, REQUEST_TIMEOUT_S, fn, ctx);
-	bool built = request && (verb == KUBE_GET || set_body(request, verb, body));
+	bool built = request && set_body(request, verb, body);
 
 	json_decref(body);
 	return built && start_transfer(request) == 0 ? take_ptr(&request) : NULL;

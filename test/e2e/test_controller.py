@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import functools
 import json
 import secrets
 import socket
@@ -28,12 +29,18 @@ CREDENTIAL_RULE = {
 NOWHERE = {"nodeSelector": {"sunaba.test/nowhere": "true"}}
 
 
+@functools.cache
+def link_endpoint(cluster):
+    service = cluster.system.get("service", "sunaba-controller")
+    bundle = cluster.system.get("configmap", "sunaba-link-ca")
+    return service["spec"]["clusterIP"], bundle["data"]["ca.crt"]
+
+
 class Link:
     """A connection to the controller, relayed from inside the cluster's network."""
 
     def __init__(self, cluster):
-        address = cluster.system.get("service", "sunaba-controller")["spec"]["clusterIP"]
-        ca = cluster.system.get("configmap", "sunaba-link-ca")["data"]["ca.crt"]
+        address, ca = link_endpoint(cluster)
         context = ssl.create_default_context(cadata=ca)
         context.verify_flags |= ssl.VERIFY_X509_STRICT
         ours, theirs = socket.socketpair()
@@ -474,6 +481,7 @@ def test_wrong_token_is_refused(node, options, cause):
 
 def test_stranger_is_bounded(cluster, node):
     link = node.dial()
+    link.tls.settimeout(5)  # Less than the deadline for a hello.
     link.send("status", ready=True)
     assert link.receive() is None
     assert "labels" not in cluster.get("node", node.name)["metadata"]

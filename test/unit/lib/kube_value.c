@@ -37,7 +37,8 @@ static void base64_round_trips(UNUSED void **state)
 		auto_buf struct buf back = { 0 };
 
 		assert_int_equal(kube_bytes_decode(json_string_value(text), &back), 0);
-		assert_true(span_equal(buf_span(&back), SPAN(bytes, len)));
+		assert_int_equal(back.len, len);
+		assert_memory_equal(back.data, bytes, len);
 		assert_int_equal(kube_bytes_decode("YQ=a", &back), -EINVAL);
 		bytes[len] = rand_r(&seed);
 	}
@@ -139,7 +140,8 @@ static void a_kubeconfig_gives_its_current_context(UNUSED void **state)
 	assert_string_equal(config->server, "https://api.test");
 	assert_string_equal(config->ca.file, "/etc/ca.crt");
 	assert_string_equal(config->token.file, "/t");
-	assert_true(span_equal(buf_span(&config->key.data), span_from("a")));
+	assert_int_equal(config->key.data.len, 1);
+	assert_memory_equal(config->key.data.data, "a", 1);
 }
 
 int main(void)
