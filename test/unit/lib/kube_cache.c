@@ -11,9 +11,9 @@
 #define OBJECT(name, version, data)                                                   \
 	"{'metadata':{'name':'" name "','uid':'" name "','resourceVersion':'" version \
 	"'},'data':'" data "'}"
-#define PAGE(version, token, items)                                                                \
-	"{'metadata':{'resourceVersion':'" version "','continue':'" token "'},'items':[" items "]" \
-											       "}"
+#define LIST_METADATA(version, token) "{'resourceVersion':'" version "','continue':'" token "'}"
+#define PAGE(version, token, items) \
+	"{'metadata':" LIST_METADATA(version, token) ",'items':[" items "]}"
 #define EVENT(type, object) "{'type':'" type "','object':" object "}\n"
 
 struct exchange {
