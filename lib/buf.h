@@ -12,7 +12,7 @@ struct buf {
 
 static inline struct span buf_span(const struct buf *buf)
 {
-	return SPAN(buf->data ? buf->data + buf->start : NULL, buf->len);
+	return buf->data ? SPAN(buf->data + buf->start, buf->len) : SPAN(NULL, 0);
 }
 
 /* Returns room for n more bytes, or NULL. buf_commit() then says how many were written. */
