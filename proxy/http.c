@@ -77,12 +77,11 @@ bool http_has_field(const struct http_fields *fields, const char *const *names)
 
 struct span http_take_token(struct span *in)
 {
-	struct span token = { 0 };
-	size_t len = 0;
+	struct span token = SPAN(in->ptr, 0);
 
-	while (len < in->len && is_token(in->ptr[len]))
-		len++;
-	span_take(in, len, &token);
+	while (token.len < in->len && is_token(in->ptr[token.len]))
+		token.len++;
+	span_take(in, token.len, NULL);
 	return token;
 }
 
@@ -113,11 +112,14 @@ static bool take_prefix(struct span *in, const char *prefix)
 /* Takes the next member of a comma list. */
 static bool take_member(struct span *list, struct span *ret)
 {
+	size_t len = 0;
+
 	if (list->len == 0)
 		return false;
-	if (!span_take_until(list, ',', ret))
-		span_take(list, list->len, ret);
-	*ret = trim(*ret);
+	while (len < list->len && list->ptr[len] != ',')
+		len++;
+	*ret = trim(SPAN(list->ptr, len));
+	span_take(list, len < list->len ? len + 1 : len, NULL);
 	return true;
 }
 

@@ -185,6 +185,11 @@ static enum step read_request(struct connection *connection)
 	return STEP_WAIT;
 }
 
+static bool begins_with_empty_line(struct span bytes)
+{
+	return bytes.len >= 2 && memcmp(bytes.ptr, "\r\n", 2) == 0;
+}
+
 static enum step step_between(struct connection *connection)
 {
 	struct wire *guest = connection->guest, *upstream = connection->upstream;
@@ -198,7 +203,7 @@ static enum step step_between(struct connection *connection)
 		return read_request(connection);
 
 	/* Some clients put an empty line after a body (RFC 9112, 2.2). */
-	while (guest->in.len >= 2 && memcmp(buf_span(&guest->in).ptr, "\r\n", 2) == 0)
+	while (begins_with_empty_line(buf_span(&guest->in)))
 		buf_consume(&guest->in, 2);
 	if (connection->expired || (guest->ended && guest->in.len < 2))
 		return connection_finish(connection);

@@ -234,8 +234,8 @@ int policy_request(const struct egress *egress, const struct request *request, s
 	r = check_meaning(egress, request, err);
 	if (r == 0)
 		r = select_rule(egress, request, PATH_SLASH_IS_DATA, &rule, err);
-	if (r < 0)
-		return r;
+	if (r < 0 || !rule)
+		return -EACCES;
 	if (path_has_encoded_slash(request->path) &&
 	    (select_rule(egress, request, PATH_SLASH_SEPARATES, &other, NULL) < 0 || other != rule))
 		return deny(err, "the rules for the host %s depend on whether %%2F is a slash",

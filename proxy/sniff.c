@@ -4,8 +4,10 @@
 #include "proxy/connection.h"
 #include "proxy/http.h"
 
+/* NOLINTBEGIN(misc-redundant-expression): the sizes are equal, and need not stay so. */
 _Static_assert(CLIENT_HELLO_MAX <= WIRE_WINDOW, "a ClientHello must fit the input buffer");
 _Static_assert(HTTP_MAX_HEAD <= WIRE_WINDOW, "a head must fit the input buffer");
+/* NOLINTEND(misc-redundant-expression) */
 
 static int admit(struct connection *connection, struct admission *ret, struct error *err)
 {
