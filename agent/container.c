@@ -10,13 +10,11 @@
 #include "agent/waiters.h"
 #include "lib/log.h"
 #include "lib/loop.h"
+#include "lib/oci.h"
 #include "lib/text.h"
 
-#include <ctype.h>
 #include <signal.h>
 #include <utlist.h>
-
-#define MAX_ID_LENGTH 128
 
 struct container {
 	char *id;
@@ -220,15 +218,6 @@ static void on_storage(void *ctx, const struct error *failure)
 		begin_removal(container, &err);
 }
 
-/* It becomes the name of directories. */
-static bool valid_id(const char *id)
-{
-	for (const char *c = id; *c; c++)
-		if (!isalnum((unsigned char)*c) && (c == id || !strchr("_.-", *c)))
-			return false;
-	return *id && strlen(id) <= MAX_ID_LENGTH;
-}
-
 static int check_spec(const Grpc__Spec *spec, struct error *err)
 {
 	const Grpc__Linux *linux = spec ? spec->linux : NULL;
@@ -257,7 +246,7 @@ int container_create(const Grpc__CreateContainerRequest *request, struct ttrpc_c
 
 	if (r < 0)
 		return r;
-	if (!valid_id(id))
+	if (!oci_id_is_valid(id))
 		return error_msg(err, EINVAL, "\"%s\" is not a valid container id", id);
 	if (find(id))
 		return error_msg(err, EEXIST, "container %s already exists", id);

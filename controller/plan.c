@@ -4,8 +4,7 @@
 #include "controller/policy.h"
 #include "lib/egress.h"
 #include "lib/kube/object.h"
-
-#define PLAN_VERSION 1
+#include "lib/plan.h"
 
 static json_t *with_credential(const json_t *rule, const json_t *secrets)
 {

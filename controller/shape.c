@@ -1,15 +1,15 @@
 #include "controller/shape.h"
 
 #include "lib/kube/value.h"
+#include "lib/plan.h"
 #include "lib/text.h"
 
 #define MIB 1048576.0
 #define DEFAULT_MEMORY_MIB 512
 #define DEFAULT_DISK_MIB 10240
-#define KERNEL_MIB 128
-#define MAX_CPUS 128
-#define MAX_MEMORY_MIB (1 << 20)
-#define MAX_DISK_MIB (16 << 20)
+#define MIN_MEMORY_MIB 256
+/* The most that a VM has beyond its pod's limit. The RuntimeClass's overhead covers it. */
+#define MAX_EXTRA_MIB 192
 
 static const char *const container_lists[] = { "initContainers", "containers" };
 
@@ -76,13 +76,20 @@ static uint64_t vm_cpus(const json_t *spec)
 	return cpus;
 }
 
+/*
+ * A guest fills all its memory in time, if only with its page cache. So a limit cannot be rounded
+ * far up: the node would kill a VM that outgrew the pod's cgroup.
+ */
 static uint64_t vm_memory_mib(const json_t *spec)
 {
 	struct demand memory = pod_demand(spec, "memory", MIB);
+	uint64_t size =
+		(memory.amount + MAX_EXTRA_MIB) / PLAN_MEMORY_STEP_MIB * PLAN_MEMORY_STEP_MIB;
 
-	if (!memory.amount)
-		return DEFAULT_MEMORY_MIB;
-	return round_size(memory.amount + (memory.limited ? KERNEL_MIB : 0));
+	if (!memory.limited)
+		return round_size(memory.amount > DEFAULT_MEMORY_MIB ? memory.amount
+								     : DEFAULT_MEMORY_MIB);
+	return size < MIN_MEMORY_MIB ? MIN_MEMORY_MIB : size;
 }
 
 static uint64_t vm_disk_mib(const json_t *spec)
@@ -219,11 +226,11 @@ int shape_check(const json_t *spec, struct error *err)
 			if (check_container(spec, item, err) < 0)
 				return locate(err, container_lists[list], i);
 	}
-	if (vm_cpus(spec) > MAX_CPUS || vm_memory_mib(spec) > MAX_MEMORY_MIB ||
-	    vm_disk_mib(spec) > MAX_DISK_MIB)
+	if (vm_cpus(spec) > PLAN_MAX_CPUS || vm_memory_mib(spec) > PLAN_MAX_MEMORY_MIB ||
+	    vm_disk_mib(spec) > PLAN_MAX_DISK_MIB)
 		return error_msg(err, E2BIG,
 				 "containers[*].resources exceed the largest sandbox: 128 CPUs, "
-				 "1Ti of memory and 16Ti of ephemeral storage");
+				 "1Ti of memory and 1Ti of ephemeral storage");
 	return 0;
 }
 

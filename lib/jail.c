@@ -97,20 +97,37 @@ static int drop_privileges(const struct jail *jail, struct error *err)
 	    setresuid(id, id, id) < 0 || syscall(SYS_capset, &header, sets) < 0 ||
 	    (kept && prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_DAC_READ_SEARCH, 0, 0) < 0))
 		return error_set(err, errno, "become user %u", id);
-	if (setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 }) < 0)
-		return error_set(err, errno, "forbid core dumps");
 	return child_die_with_parent(err);
+}
+
+static int limit(int resource, rlim_t value)
+{
+	return setrlimit(resource, &(struct rlimit){ value, value });
+}
+
+static int set_limits(const struct jail *jail, struct error *err)
+{
+	char score[16];
+
+	/* It may be unable to go lower than its parent's, and that does no harm. */
+	text_print(score, sizeof(score), "%d", jail->oom_score);
+	fs_set(AT_FDCWD, "/proc/self/oom_score_adj", score, NULL);
+	if (limit(RLIMIT_CORE, 0) < 0 ||
+	    (jail->max_file_size && limit(RLIMIT_FSIZE, jail->max_file_size) < 0) ||
+	    (jail->max_memory && limit(RLIMIT_AS, jail->max_memory) < 0))
+		return error_set(err, errno, "set the jail's limits");
+	return 0;
 }
 
 int jail_exec(void *arg, struct error *err)
 {
 	static char *const environment[] = { NULL };
 	const struct jail *jail = arg;
-	int r = 0;
+	int r = set_limits(jail, err);
 
+	if (r < 0)
+		return r;
 	umask(0);
-	/* containerd's children inherit its near immunity from the OOM killer. */
-	fs_set(AT_FDCWD, "/proc/self/oom_score_adj", "0", NULL);
 	if (jail->netns && setns(*jail->netns, CLONE_NEWNET) < 0)
 		return error_set(err, errno, "enter the private network namespace");
 	if (jail->cgroup)

@@ -17,6 +17,8 @@
 
 #define JAIL_CLONE_FLAGS (CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS)
 #define JAIL_MAX_FILES 4
+/* Under memory pressure, the node gives up a build before anything else. */
+#define JAIL_BUILDER_OOM_SCORE 1000
 
 /*
  * An id is a base plus the pid of the process that owns the jail, so that none needs allocating.
@@ -36,8 +38,10 @@ struct jail {
 	const char *root;
 	uid_t uid;
 	struct jail_file files[JAIL_MAX_FILES];
-	const int *netns;	     /* NULL keeps the caller's */
-	const struct cgroup *cgroup; /* NULL keeps the caller's */
+	const int *netns;		    /* NULL keeps the caller's */
+	const struct cgroup *cgroup;	    /* NULL keeps the caller's */
+	uint64_t max_file_size, max_memory; /* in bytes; 0 for no limit */
+	int oom_score;
 	bool kvm;
 	bool read_any_file; /* of those in the jail, by CAP_DAC_READ_SEARCH */
 	char *const *argv;

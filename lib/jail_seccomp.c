@@ -2,6 +2,7 @@
 
 #include <sched.h>
 #include <seccomp.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 
 /* clang-format off */
@@ -26,13 +27,16 @@ static const int allowed[] = {
 	SYS_mremap, SYS_msync, SYS_munmap,
 	/* Itself and its threads. QEMU forbids execve, among others, once it runs. */
 	SYS_arch_prctl, SYS_execve, SYS_exit, SYS_exit_group, SYS_getegid, SYS_geteuid,
-	SYS_getgid, SYS_getpid, SYS_getrandom, SYS_getrusage, SYS_gettid, SYS_getuid, SYS_prctl,
+	SYS_getgid, SYS_getpid, SYS_getrandom, SYS_getrusage, SYS_gettid, SYS_getuid,
 	SYS_prlimit64, SYS_rseq, SYS_rt_sigaction, SYS_rt_sigpending, SYS_rt_sigprocmask,
 	SYS_rt_sigreturn, SYS_rt_sigtimedwait, SYS_sched_getaffinity, SYS_seccomp,
 	SYS_set_robust_list, SYS_set_tid_address, SYS_sigaltstack, SYS_signalfd4, SYS_sysinfo,
 	SYS_tgkill, SYS_uname,
 };
 /* clang-format on */
+
+/* Not PR_SET_PDEATHSIG, by which it could outlive its parent. */
+static const int allowed_prctls[] = { PR_SET_NAME, PR_SET_NO_NEW_PRIVS, PR_SET_TIMERSLACK };
 
 DEFINE_CLEANUP(scmp_filter_ctx, seccomp_release)
 
@@ -46,6 +50,9 @@ int jail_seccomp_load(struct error *err)
 		return error_oom(err);
 	for (size_t i = 0; r == 0 && i < ARRAY_SIZE(allowed); i++)
 		r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, allowed[i], 0);
+	for (size_t i = 0; r == 0 && i < ARRAY_SIZE(allowed_prctls); i++)
+		r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SYS_prctl, 1,
+				     SCMP_A0(SCMP_CMP_EQ, allowed_prctls[i]));
 	/* Threads only. A filter cannot read clone3()'s flags, and glibc falls back on clone(). */
 	if (r == 0)
 		r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SYS_clone, 1,

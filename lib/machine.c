@@ -1,6 +1,7 @@
 #include "lib/machine.h"
 
 #include "lib/fs.h"
+#include "lib/plan.h"
 #include "lib/text.h"
 
 static const char *const accelerators[] = {
@@ -39,9 +40,9 @@ int machine_parse(const json_t *description, struct machine *ret, struct error *
 		const char *name;
 		unsigned *value, min, max;
 	} sizes[] = {
-		{ "cpus", &machine.cpus, 1, 255 },
-		{ "memoryMiB", &machine.memory_mib, 128, 1 << 20 },
-		{ "diskMiB", &machine.disk_mib, 64, 8 << 20 },
+		{ "cpus", &machine.cpus, 1, PLAN_MAX_CPUS },
+		{ "memoryMiB", &machine.memory_mib, 128, PLAN_MAX_MEMORY_MIB },
+		{ "diskMiB", &machine.disk_mib, 64, PLAN_MAX_DISK_MIB },
 	};
 	int r;
 

@@ -11,6 +11,8 @@
 #include <inttypes.h>
 #include <strings.h>
 
+#define MAX_ID_LENGTH 76
+
 #define MEMBER(type, message, offset) ((type *)((char *)(message) + (offset)))
 
 static void message_free(ProtobufCMessage *message)
@@ -234,4 +236,14 @@ int oci_load(struct span text, json_t **ret, struct error *err)
 		return error_msg(err, EINVAL, "invalid JSON: %s", why.text);
 	*ret = value;
 	return 0;
+}
+
+bool oci_id_is_valid(const char *id)
+{
+	if (!id || !isalnum((unsigned char)id[0]) || strlen(id) > MAX_ID_LENGTH)
+		return false;
+	for (; *id; id++)
+		if (!isalnum((unsigned char)*id) && !strchr("._-", *id))
+			return false;
+	return true;
 }

@@ -7,6 +7,7 @@
  */
 #include "lib/vmm.h"
 
+#include "lib/fs.h"
 #include "lib/jail.h"
 #include "lib/log.h"
 #include "lib/qemu_command.h"
@@ -17,6 +18,8 @@
 #include <sys/socket.h>
 
 #define STATE_URI "file:/vm/" TEMPLATE_STATE
+#define MAX_REFUSALS 64
+#define QCOW2_SLACK_MIB 16
 
 enum phase {
 	RESTORING,
@@ -31,7 +34,7 @@ struct vmm {
 	struct tail *messages, *console;
 	int ports[VMM_PORTS];
 	enum phase phase;
-	unsigned open_commands; /* that may fail without ending the VM */
+	unsigned refusals;
 	struct error cause;
 	void (*ended)(void *ctx, const struct error *why);
 	void *ctx;
@@ -90,12 +93,10 @@ static void on_refused(void *ctx, const struct error *why)
 	struct vmm *vmm = ctx;
 
 	/* A disk that cannot be added fails one container, when the agent does not find it. */
-	if (vmm->phase == RUNNING && vmm->open_commands > 0) {
-		vmm->open_commands--;
+	if (vmm->phase == RUNNING && vmm->refusals++ < MAX_REFUSALS)
 		log_warning("%s", why->message);
-	} else {
+	else
 		vmm_kill(vmm, why);
-	}
 }
 
 static void on_monitor_closed(void *ctx, const struct error *why)
@@ -125,6 +126,14 @@ static int connect_pair(int *ret_ours, int *ret_theirs, struct error *err)
 	return 0;
 }
 
+/* So that not even a guest that has taken QEMU over can grow its disk at will. */
+static uint64_t largest_file(const struct machine *machine)
+{
+	uint64_t disk_mib = machine->disk_mib + machine->disk_mib / 64 + QCOW2_SLACK_MIB;
+
+	return (disk_mib > machine->memory_mib ? disk_mib : machine->memory_mib) << 20;
+}
+
 static int spawn(struct vmm *vmm, const struct vmm_config *config, const int fds[QEMU_FDS],
 		 struct error *err)
 {
@@ -139,6 +148,8 @@ static int spawn(struct vmm *vmm, const struct vmm_config *config, const int fds
 			   { config->disk, TEMPLATE_DISK, true } },
 		.netns = config->netns,
 		.cgroup = config->cgroup,
+		.max_file_size = largest_file(config->machine),
+		.oom_score = config->boot ? JAIL_BUILDER_OOM_SCORE : 0,
 		.kvm = config->machine->accelerator == ACCELERATOR_KVM,
 	};
 	struct child_spec spec = { .exec = jail_exec,
@@ -230,7 +241,6 @@ void vmm_add_image(struct vmm *vmm, int fd, unsigned lun)
 
 	text_print(name, sizeof(name), "image%u", lun);
 	text_print(path, sizeof(path), "/dev/fdset/%u", lun);
-	vmm->open_commands += 3;
 	qmp_execute(vmm->monitor, "add-fd", json_pack("{si}", "fdset-id", lun), fd);
 	qmp_execute(vmm->monitor, "blockdev-add",
 		    json_pack("{ss ss ss sb ss}", "driver", "file", "node-name", name, "filename",
@@ -253,4 +263,13 @@ void vmm_save(struct vmm *vmm)
 const char *vmm_console(struct vmm *vmm)
 {
 	return tail_text(vmm->console);
+}
+
+void vmm_set_oom_score(struct vmm *vmm, int score)
+{
+	char path[64], value[16];
+
+	text_print(path, sizeof(path), "/proc/%d/oom_score_adj", child_pid(vmm->process));
+	text_print(value, sizeof(value), "%d", score);
+	fs_set(AT_FDCWD, path, value, NULL);
 }

@@ -9,10 +9,13 @@
 #define KEPT 360
 #define READ_SIZE 16384
 #define FINAL_READS 16
+/* The writer may be a guest, and chooses how small its writes are. */
+#define PAUSE_MS 5
 
 struct tail {
 	int fd;
 	struct watch *watch;
+	struct timer *pause;
 	char text[KEPT + 1];
 	size_t len;
 };
@@ -38,9 +41,21 @@ static bool read_more(struct tail *tail)
 	return true;
 }
 
-static void on_readable(void *tail, UNUSED unsigned events)
+static void on_readable(void *ctx, UNUSED unsigned events)
 {
-	read_more(tail);
+	struct tail *tail = ctx;
+
+	if (read_more(tail)) {
+		watch_set(tail->watch, 0);
+		timer_start(tail->pause, PAUSE_MS);
+	}
+}
+
+static void resume(void *ctx)
+{
+	struct tail *tail = ctx;
+
+	watch_set(tail->watch, WATCH_READ);
 }
 
 int tail_new(struct tail **ret, int *ret_fd, struct error *err)
@@ -57,7 +72,8 @@ int tail_new(struct tail **ret, int *ret_fd, struct error *err)
 	tail->fd = pair[0];
 	far = pair[1];
 	tail->watch = watch_new(tail->fd, on_readable, tail);
-	if (!tail->watch)
+	tail->pause = timer_new(resume, tail);
+	if (!tail->watch || !tail->pause)
 		return error_oom(err);
 	watch_set(tail->watch, WATCH_READ);
 	*ret = take_ptr(&tail);
@@ -70,6 +86,7 @@ void tail_free(struct tail *tail)
 	if (!tail)
 		return;
 	watch_free(tail->watch);
+	timer_free(tail->pause);
 	close_fd(&tail->fd);
 	free(tail);
 }

@@ -42,6 +42,8 @@ DEFINE_CLEANUP(struct vmm *, vmm_free)
 int vmm_take_port(struct vmm *vmm, enum vmm_port port);
 /* Hot-adds a read-only disk at SCSI target 0 and a LUN from 1 to VMM_MAX_IMAGES. */
 void vmm_add_image(struct vmm *vmm, int fd, unsigned lun);
+/* Best effort: going lower takes CAP_SYS_RESOURCE. */
+void vmm_set_oom_score(struct vmm *vmm, int score);
 /* Completes the template of a VM that was booted, and ends it. */
 void vmm_save(struct vmm *vmm);
 /* Ends the VM. The first cause given, or found, is the one reported. */

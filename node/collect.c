@@ -17,21 +17,25 @@
 /* Covers the moment between making a directory and holding it. */
 #define MIN_AGE 10
 
-/* Of the entries that nobody holds, the `spare` last used stay, for at most max_age seconds. */
+#define GIB (1ULL << 30)
+
+/* Of the entries that nobody holds, those last used stay, within a count, a size and an age. */
 static const struct policy {
 	const char *directory;
 	unsigned spare;
+	uint64_t max_bytes;
 	time_t max_age;
 } policies[] = {
-	{ TEMPLATES_DIRECTORY, 16, DAY },
-	{ IMAGES_DIRECTORY, 32, 7 * DAY },
-	{ RUNTIMES_DIRECTORY, 0, 0 },
-	{ PODS_DIRECTORY, 0, 0 }, /* left by a reboot */
+	{ TEMPLATES_DIRECTORY, 16, 4 * GIB, DAY },
+	{ IMAGES_DIRECTORY, 32, 16 * GIB, 7 * DAY },
+	{ .directory = RUNTIMES_DIRECTORY },
+	{ .directory = PODS_DIRECTORY }, /* left by a reboot */
 };
 
 struct entry {
 	char name[NAME_MAX + 1];
 	time_t used;
+	uint64_t bytes;
 };
 
 static int last_used_first(const void *a, const void *b)
@@ -44,6 +48,20 @@ static int last_used_first(const void *a, const void *b)
 static bool is_draft(const char *name)
 {
 	return text_equal(strrchr(name, '.'), STORE_DRAFT_SUFFIX);
+}
+
+/* Of its own files, which is all that a template or an image has. */
+static uint64_t bytes_in(int entry)
+{
+	auto_with(closedir) DIR *dir = fs_open_dir(entry, ".");
+	struct dirent *file;
+	uint64_t bytes = 0;
+	struct stat st;
+
+	while (dir && (file = fs_next(dir)))
+		if (fstatat(entry, file->d_name, &st, AT_SYMLINK_NOFOLLOW) == 0)
+			bytes += st.st_blocks * S_BLKSIZE;
+	return bytes;
 }
 
 /* Lists the entries that nobody holds, and marks the others as in use now. */
@@ -69,6 +87,7 @@ static int list_unused(DIR *dir, struct buf *entries, struct error *err)
 			continue;
 		text_print(entry.name, sizeof(entry.name), "%s", found->d_name);
 		entry.used = is_draft(entry.name) ? 0 : st.st_mtime;
+		entry.bytes = bytes_in(hold);
 		if (buf_append(entries, SPAN(&entry, sizeof(entry))) < 0)
 			return error_oom(err);
 	}
@@ -95,7 +114,8 @@ static int collect(const struct policy *policy, struct error *err)
 	auto_with(closedir) DIR *dir = fs_open_dir(AT_FDCWD, policy->directory);
 	auto_buf struct buf list = { 0 };
 	struct entry *entries;
-	size_t n;
+	uint64_t bytes = 0;
+	size_t n, kept;
 	int r;
 
 	if (!dir)
@@ -106,10 +126,14 @@ static int collect(const struct policy *policy, struct error *err)
 	entries = (struct entry *)list.data;
 	n = list.len / sizeof(*entries);
 	qsort(entries, n, sizeof(*entries), last_used_first);
+	for (kept = 0; kept < n && kept < policy->spare; kept++) {
+		bytes += entries[kept].bytes;
+		if (bytes > policy->max_bytes || time(NULL) - entries[kept].used > policy->max_age)
+			break;
+	}
 	/* Backwards, so that old drafts are out of the way of new ones. */
-	while (r == 0 && n-- > 0)
-		if (n >= policy->spare || time(NULL) - entries[n].used > policy->max_age)
-			r = remove_entry(dirfd(dir), entries[n].name, err);
+	while (r == 0 && n > kept)
+		r = remove_entry(dirfd(dir), entries[--n].name, err);
 	return r;
 }
 

@@ -8,6 +8,7 @@
 #include <signal.h>
 
 #define BUILDERS_CGROUP "/sunaba-builders"
+#define TOOL_MEMORY (4ULL << 30)
 #define DEADLINE_MS (30 * 60 * 1000)
 
 struct job {
@@ -131,8 +132,11 @@ int job_run_tool(struct jail *jail, struct error *err)
 				   .clone_flags = JAIL_CLONE_FLAGS };
 	struct outcome outcome = { 0 };
 	struct job *tool;
-	int r = supervise(spec, -1, on_tool_done, &outcome, &tool, err);
+	int r;
 
+	jail->max_memory = TOOL_MEMORY;
+	jail->oom_score = JAIL_BUILDER_OOM_SCORE;
+	r = supervise(spec, -1, on_tool_done, &outcome, &tool, err);
 	if (r < 0)
 		return r;
 	loop_run_until(&outcome.done);

@@ -1,6 +1,6 @@
 #include "node/plans.h"
 
-#define PLAN_VERSION 1
+#include "lib/plan.h"
 
 static json_t *plans;
 static json_t *confirmed; /* the UIDs set since the sync began */

@@ -4,7 +4,10 @@
 #include "lib/log.h"
 #include "lib/loop.h"
 #include "lib/paths.h"
+#include "lib/plan.h"
 #include "node/job.h"
+
+#include <sys/sysinfo.h>
 
 #define PROBE_RETRY_MS (60 * 1000)
 #define IMAGE_VERSION 1
@@ -85,16 +88,33 @@ json_t *runtime_status(void)
 	return runtime.status;
 }
 
+static void clamp(json_t *shape, const char *name, json_int_t most)
+{
+	if (json_int(shape, name) > most)
+		json_object_set_new(shape, name, json_integer(most));
+}
+
+/* A limit may exceed the node, as under runc. A guest that large would cost much just to boot. */
+static json_t *fit_to_node(json_t *wanted)
+{
+	json_int_t memory_mib = get_phys_pages() / ((1 << 20) / getpagesize());
+	json_t *shape = json_copy(wanted);
+
+	clamp(shape, "cpus", get_nprocs_conf());
+	clamp(shape, "memoryMiB", memory_mib - memory_mib % PLAN_MEMORY_STEP_MIB);
+	return shape;
+}
+
 static int describe_template(const json_t *plan, json_t **ret, struct error *err)
 {
-	auto_json json_t *description = machine_describe(
-		runtime.config.root, runtime.config.accelerator, json_at(plan, "vm"));
+	auto_json json_t *shape = fit_to_node(json_at(plan, "vm"));
+	auto_json json_t *description =
+		machine_describe(runtime.config.root, runtime.config.accelerator, shape);
 	struct machine machine;
 	int r;
 
-	if (!runtime.status)
-		return error_msg(err, EAGAIN, "the node has not finished checking KVM");
-	if (!json_flag(runtime.status, "ready"))
+	/* Before the probe has ended, building a template is as good a test. */
+	if (runtime.status && !json_flag(runtime.status, "ready"))
 		return error_msg(err, ENODEV, "%s", json_text(runtime.status, "message"));
 	/*
 	 * Tenants share no memory. A reboot may have changed the CPU or the kernel under a

@@ -51,14 +51,25 @@ static void conclude(struct build *build, const struct error *failure)
 	else
 		log_info("built %s in %lld ms", build->path,
 			 (long long)(clock_monotonic_ms() - build->started_ms));
+	DL_DELETE(build->store->builds, build);
 	while (build->waiters) {
 		auto_free struct waiter *waiter = build->waiters;
 
 		DL_DELETE(build->waiters, waiter);
 		waiter->fn(waiter->ctx, build->path, build->hold, failure);
 	}
-	DL_DELETE(build->store->builds, build);
 	build_free(build);
+}
+
+static int publish(struct build *build, struct error *err)
+{
+	if (rename(build->draft, build->path) == 0)
+		return 0;
+	if (errno != ENOTEMPTY)
+		return error_set(err, errno, "publish %s", build->path);
+	/* It was there all along: the collector had it locked for a moment when we looked. */
+	close_fd(&build->hold);
+	return hold_directory(build->path, &build->hold, err);
 }
 
 /* A draft that failed is left to the collector, since removing it could block. */
@@ -68,10 +79,8 @@ static void on_job_done(void *ctx, const struct error *failure)
 	struct store *store = build->store;
 	struct error err;
 
-	if (!failure && rename(build->draft, build->path) < 0) {
-		error_set(&err, errno, "publish %s", build->path);
+	if (!failure && publish(build, &err) < 0)
 		failure = &err;
-	}
 	store->running--;
 	conclude(build, failure);
 	run_next(store);
@@ -164,6 +173,10 @@ void store_get(struct store *store, json_t *description, json_t *settings, int f
 			fn(ctx, path, hold, NULL);
 		return;
 	}
+	/* Work that nobody waits for never queues, and leaves a place for work that somebody does.
+	 */
+	if (!fn && store->builds)
+		return;
 	if (path && waiter)
 		build = find_or_queue(store, path, description, settings, fd);
 	if (!build) {
@@ -182,15 +195,19 @@ void store_get(struct store *store, json_t *description, json_t *settings, int f
 
 void store_cancel(struct store *store, const void *ctx)
 {
+	struct build *build, *next_build;
 	struct waiter *waiter, *next;
-	struct build *build;
 
-	DL_FOREACH(store->builds, build) {
+	DL_FOREACH_SAFE(store->builds, build, next_build) {
 		DL_FOREACH_SAFE(build->waiters, waiter, next) {
 			if (waiter->ctx == ctx) {
 				DL_DELETE(build->waiters, waiter);
 				free(waiter);
 			}
+		}
+		if (!build->waiters && !build->job) {
+			DL_DELETE(store->builds, build);
+			build_free(build);
 		}
 	}
 }

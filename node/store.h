@@ -25,7 +25,8 @@ typedef void store_fn(void *ctx, const char *path, int hold, const struct error 
 /*
  * Finds the entry for a description, or builds it. The job's input is the settings, plus "output",
  * the directory to fill, and "description". It gets a copy of fd, unless that is negative. fn is
- * called once, perhaps before this returns, and may be NULL. A build goes on when nobody waits.
+ * called once, perhaps before this returns. With no fn, a build starts only if the store is idle.
+ * One that has started goes on when nobody waits.
  */
 void store_get(struct store *store, json_t *description, json_t *settings, int fd, store_fn *fn,
 	       void *ctx);

@@ -4,15 +4,13 @@
 #include "lib/guest.h"
 #include "lib/loop.h"
 #include "lib/proto/sunaba_agent.pb-c.h"
+#include "lib/tap.h"
 #include "lib/text.h"
 #include "lib/ttrpc.h"
 #include "lib/vmm.h"
 #include "node/job.h"
 
 #include <cpuid.h>
-#include <linux/if.h>
-#include <linux/if_tun.h>
-#include <sys/ioctl.h>
 #include <sys/mount.h>
 
 #define MIB (1024 * 1024L)
@@ -58,16 +56,12 @@ static int make_disk(const struct machine *machine, const char *directory, const
 	return r;
 }
 
-/* It leads nowhere, but the guest must agree on the offloads that a clone's tap will have. */
-static int open_tap(struct error *err)
+/* It leads nowhere. */
+static int open_tap(int *ret_fd, struct error *err)
 {
-	struct ifreq request = { .ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR };
-	auto_close int fd = -1;
-
-	if (unshare(CLONE_NEWNET) < 0 || (fd = open("/dev/net/tun", O_RDWR | O_CLOEXEC)) < 0 ||
-	    ioctl(fd, TUNSETIFF, &request) < 0)
-		return error_set(err, errno, "create a tap");
-	return take_fd(&fd);
+	if (unshare(CLONE_NEWNET) < 0)
+		return error_set(err, errno, "create a network namespace");
+	return tap_open("tap0", 0, ret_fd, err);
 }
 
 static void on_ended(void *ctx, const struct error *why)
@@ -98,18 +92,20 @@ static int boot_and_save(const struct machine *machine, const char *directory, c
 {
 	auto_with(ttrpc_free) struct ttrpc *agent = NULL;
 	auto_with(vmm_free) struct vmm *vmm = NULL;
-	auto_close int tap = open_tap(err);
+	auto_close int tap = -1;
 	struct boot boot = { 0 };
 	struct vmm_config config = { .machine = machine,
 				     .template = directory,
 				     .boot = true,
 				     .disk = disk,
-				     .tap = tap,
 				     .uid = job_uid(),
 				     .ended = on_ended,
 				     .ctx = &boot };
-	int r = tap < 0 ? tap : vmm_start(&config, &vmm, err);
+	int r = open_tap(&tap, err);
 
+	config.tap = tap;
+	if (r == 0)
+		r = vmm_start(&config, &vmm, err);
 	if (r < 0)
 		return r;
 	boot.vmm = vmm;

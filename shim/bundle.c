@@ -3,10 +3,7 @@
 #include "lib/fs.h"
 #include "lib/oci.h"
 
-#include <ctype.h>
-
 #define MAX_CONFIG (3 << 20)
-#define MAX_ID 76
 
 int bundle_load(const char *bundle, json_t **ret_config, struct error *err)
 {
@@ -38,14 +35,4 @@ json_t *bundle_namespace(const json_t *config, const char *type)
 			return entry;
 	}
 	return NULL;
-}
-
-bool id_is_valid(const char *id)
-{
-	if (!id || !isalnum((unsigned char)id[0]) || strlen(id) > MAX_ID)
-		return false;
-	for (; *id; id++)
-		if (!isalnum((unsigned char)*id) && !strchr("._-", *id))
-			return false;
-	return true;
 }

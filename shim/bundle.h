@@ -12,6 +12,3 @@ int bundle_load(const char *bundle, json_t **ret_config, struct error *err);
 const char *bundle_cri(const json_t *config, const char *name);
 /* The entry of linux.namespaces with that type, or NULL if the host's is to be shared. */
 json_t *bundle_namespace(const json_t *config, const char *type);
-
-/* containerd's rule for ids and namespaces. What passes is safe as one part of a path. */
-bool id_is_valid(const char *id);

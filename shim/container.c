@@ -1,9 +1,8 @@
-/*
- * Creating a container waits for two things at once, the image as a disk of the VM and its files in
- * the guest, and then for the agent.
- */
+/* Creating a container waits in turn for its image from the node, for its files to be in the guest,
+ * and for the agent. */
 #include "shim/container.h"
 
+#include "lib/oci.h"
 #include "lib/ttrpc_wire.h"
 #include "shim/bundle.h"
 #include "shim/layers.h"
@@ -17,6 +16,7 @@ static void stop_creating(struct container *container)
 {
 	batch_cancel(&container->files);
 	spec_done(&container->spec);
+	json_decref(take_ptr(&container->config));
 	if (container->first) {
 		node_link_cancel(container->first->pod->node, container);
 		guest_cancel(container->first->pod->guest, container);
@@ -72,40 +72,44 @@ static void on_agent_created(void *container, UNUSED const void *response,
 	container_created(container, failure);
 }
 
-static void advance(struct container *container, const struct error *failure)
+static void on_files_copied(void *ctx, const struct error *failure)
 {
+	struct container *container = ctx;
+	struct pod *pod = container->first->pod;
 	struct error err;
 
 	if (failure) {
 		container_created(container, failure);
-	} else if (--container->awaited == 0) {
-		container->in_guest = true;
-		if (guest_call(container->first->pod->guest, "CreateContainer",
-			       container->spec.request, GUEST_TIMEOUT_MS, on_agent_created,
-			       container, &err) < 0)
-			container_created(container, &err);
+		return;
 	}
-}
-
-static void on_files_copied(void *ctx, const struct error *failure)
-{
-	struct container *container = ctx;
-
-	if (!failure)
-		json_object_update(container->first->pod->copied, container->spec.copied);
-	advance(container, failure);
+	json_object_update(pod->copied, container->spec.copied);
+	container->in_guest = true;
+	if (guest_call(pod->guest, "CreateContainer", container->spec.request, GUEST_TIMEOUT_MS,
+		       on_agent_created, container, &err) < 0)
+		container_created(container, &err);
 }
 
 static void on_image(void *ctx, const char *directory, int *hold, const struct error *failure)
 {
 	struct container *container = ctx;
+	struct pod *pod = container->first->pod;
 	struct error err;
 	unsigned lun;
 
-	if (!failure && (pod_add_image(container->first->pod, directory, hold, &lun, &err) < 0 ||
-			 spec_set_image(&container->spec, lun, &err) < 0))
-		failure = &err;
-	advance(container, failure);
+	container->files =
+		(struct batch){ .guest = pod->guest, .done = on_files_copied, .ctx = container };
+	if (failure) {
+		container_created(container, failure);
+	} else if (pod_add_image(pod, directory, hold, &lun, &err) < 0 ||
+		   spec_translate(pod, container->first->id, container->config, lun,
+				  &container->files, &container->spec, &err) < 0) {
+		container_created(container, &err);
+	} else {
+		/* kubelet's score says how soon the node should give this pod up. */
+		vmm_set_oom_score(pod->vmm,
+				  (int)json_int(container->config, "process", "oomScoreAdj"));
+		batch_close(&container->files);
+	}
 }
 
 static int begin(struct container *container, const Task__CreateRequest *request, json_t *config,
@@ -117,13 +121,10 @@ static int begin(struct container *container, const Task__CreateRequest *request
 
 	if (pod->state != POD_RUNNING)
 		return error_msg(err, EBUSY, "the pod's VM is not running");
-	container->awaited = 2;
-	container->files =
-		(struct batch){ .guest = pod->guest, .done = on_files_copied, .ctx = container };
-	if ((r = layers_describe(request->rootfs, request->n_rootfs, &layers, err)) < 0 ||
-	    (r = spec_translate(pod, request->id, config, &container->files, &container->spec,
-				err)) < 0)
+	r = layers_describe(request->rootfs, request->n_rootfs, &layers, err);
+	if (r < 0)
 		return r;
+	container->config = json_incref(config);
 	mounts = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC);
 	if (mounts < 0)
 		return error_set(err, errno, "open the mount namespace");
@@ -141,7 +142,7 @@ int container_create(struct container **list, struct pod *pod, const Task__Creat
 	auto_json json_t *config = NULL;
 	int r;
 
-	if (!id_is_valid(request->id))
+	if (!oci_id_is_valid(request->id))
 		return error_msg(err, EINVAL, "\"%s\" is not a container id", request->id);
 	if (container_find(*list, request->id))
 		return error_msg(err, EEXIST, "container %s exists", request->id);
@@ -166,10 +167,7 @@ int container_create(struct container **list, struct pod *pod, const Task__Creat
 		return r;
 
 	container->creating = call;
-	if (sandbox)
-		take_ptr(&container);
-	else
-		batch_close(&take_ptr(&container)->files);
+	take_ptr(&container);
 	return 0;
 }
 
@@ -209,7 +207,7 @@ int container_add_exec(struct container *container, const Task__ExecRequest *req
 
 	if (first->kind == PROCESS_SANDBOX || first->status != TASK__STATUS__RUNNING)
 		return error_msg(err, EBUSY, "container %s is not running", first->id);
-	if (!id_is_valid(request->exec_id) || !request->spec)
+	if (!oci_id_is_valid(request->exec_id) || !request->spec)
 		return error_msg(err, EINVAL, "an exec needs an id and a process");
 	if (text_equal(request->exec_id, first->id) ||
 	    container_find_process(container, request->exec_id))

@@ -12,9 +12,9 @@ struct container {
 
 	/* Until it has been created */
 	struct ttrpc_call *creating;
+	json_t *config;
 	struct container_spec spec;
 	struct batch files;
-	unsigned awaited; /* of the files and the image */
 
 	bool in_guest;
 };

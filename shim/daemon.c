@@ -4,7 +4,6 @@
 #include "shim/task.h"
 
 #include <signal.h>
-#include <sys/socket.h>
 #include <utlist.h>
 
 /* For a containerd that died between starting the shim and giving it work. */
@@ -56,14 +55,9 @@ static void leave_if_unused(UNUSED void *ctx)
 		leave();
 }
 
-/*
- * From `delete`, so containerd has given the sandbox up. If it did that in order, the VM is gone,
- * and the other tasks stay until their exits have been collected.
- */
 static void on_terminate(UNUSED void *ctx)
 {
-	if (!shim.tasks.containers || container_find(shim.tasks.containers, shim.tasks.pod.id))
-		leave();
+	leave();
 }
 
 static void on_pod_started(UNUSED void *ctx)
@@ -117,10 +111,6 @@ int daemon_run(const struct daemon_config *config, struct error *err)
 	shim.tasks.shut_down = leave;
 	shim.socket_path = config->socket_path;
 
-	/* Listening again makes this process, not its parent, the peer that `delete` finds. */
-	if (listen(config->listener, SOMAXCONN) < 0)
-		return error_set(err, errno, "listen");
-	signal(SIGPIPE, SIG_IGN);
 	shim.listener = listener_new(config->listener, on_client, NULL);
 	shim.unused = timer_new(leave_if_unused, NULL);
 	shim.farewell = timer_new(quit, NULL);

@@ -20,6 +20,10 @@
  */
 #define LAST_OUTPUT_MS (15 * 1000)
 
+/* The shim is outside the pod's CPU limit, so a guest may not make it spin on tiny chunks. */
+#define SMALL_CHUNK 16384
+#define SMALL_CHUNK_PAUSE_MS 1
+
 struct output {
 	struct fifos *fifos;
 	Sunaba__Agent__V1__Stream stream;
@@ -27,8 +31,8 @@ struct output {
 	struct watch *watch;
 	struct buf chunk;
 	uint64_t offset;
-	bool open, reading, last;
-	struct timer *deadline;
+	bool open, reading, last, small;
+	struct timer *deadline, *pause;
 	int64_t asked_ms, patience_ms;
 };
 
@@ -54,6 +58,7 @@ static void output_close(struct output *output)
 	guest_cancel(output->fifos->guest, output);
 	watch_free(take_ptr(&output->watch));
 	timer_free(take_ptr(&output->deadline));
+	timer_free(take_ptr(&output->pause));
 	close_fd(&output->fd);
 	buf_done(&output->chunk);
 	output->open = output->reading = false;
@@ -72,8 +77,9 @@ static void start_waiting(struct output *output)
 
 static void on_output(void *ctx, const void *response, const struct error *failure);
 
-static void output_ask(struct output *output)
+static void output_ask(void *ctx)
 {
+	struct output *output = ctx;
 	Sunaba__Agent__V1__ReadOutputRequest request = SUNABA__AGENT__V1__READ_OUTPUT_REQUEST__INIT;
 	struct fifos *fifos = output->fifos;
 
@@ -107,6 +113,8 @@ static void output_write(void *ctx, UNUSED unsigned events)
 	buf_done(&output->chunk);
 	if (output->last)
 		output_close(output);
+	else if (output->small)
+		timer_start(output->pause, SMALL_CHUNK_PAUSE_MS);
 	else
 		output_ask(output);
 }
@@ -127,6 +135,7 @@ static void on_output(void *ctx, const void *response, const struct error *failu
 		return;
 	}
 	output->offset += reply->data.len;
+	output->small = reply->data.len < SMALL_CHUNK;
 	output->last = reply->eof || reply->data.len == 0 || output->patience_ms <= 0;
 	output_write(output, 0);
 }
@@ -225,7 +234,8 @@ static int output_open(struct output *output, const char *path, struct error *er
 	output->open = true;
 	output->patience_ms = LAST_OUTPUT_MS;
 	output->deadline = timer_new(on_deadline, output);
-	if (!output->deadline)
+	output->pause = timer_new(output_ask, output);
+	if (!output->deadline || !output->pause)
 		return error_oom(err);
 	if (!*path)
 		return 0;

@@ -5,9 +5,11 @@
 #include "lib/fs.h"
 #include "lib/listener.h"
 #include "lib/log.h"
+#include "lib/oci.h"
 #include "lib/paths.h"
 #include "lib/ttrpc_wire.h"
 #include "lib/version.h"
+#include "shim/abandon.h"
 #include "shim/bundle.h"
 #include "shim/daemon.h"
 #include "shim/footprint.h"
@@ -16,7 +18,6 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/socket.h>
 
 /* containerd gives `delete` five seconds. */
 #define DELETE_WAIT_MS 2000
@@ -50,13 +51,13 @@ static int find_pod(struct invocation *invocation, struct error *err)
 {
 	int r;
 
-	if (!id_is_valid(invocation->containerd_namespace) || !id_is_valid(invocation->id))
+	if (!oci_id_is_valid(invocation->containerd_namespace) || !oci_id_is_valid(invocation->id))
 		return error_msg(err, EINVAL, "-namespace and -id are missing or malformed");
 	r = bundle_load(".", &invocation->config, err);
 	if (r < 0)
 		return r;
 	invocation->sandbox_id = bundle_cri(invocation->config, "sandbox-id");
-	if (!id_is_valid(invocation->sandbox_id))
+	if (!oci_id_is_valid(invocation->sandbox_id))
 		return error_msg(err, EINVAL,
 				 "this runtime runs only the pods of a Kubernetes cluster");
 	text_print(invocation->name, sizeof(invocation->name), "%s@%s",
@@ -113,26 +114,16 @@ static int spawn_daemon(const struct invocation *invocation, struct error *err)
 	return pid < 0 ? error_set(err, errno, "start the shim") : 0;
 }
 
-static pid_t daemon_pid(const struct invocation *invocation)
-{
-	auto_close int fd = -1;
-	struct ucred peer;
-
-	if (unix_connect(invocation->socket_path, &fd, NULL) < 0 ||
-	    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) }) < 0)
-		return 0;
-	return peer.pid;
-}
-
 /* A plain address is the one answer that every version of containerd accepts. */
 static int run_start(const struct invocation *invocation, struct error *err)
 {
 	auto_free char *address = text_format("unix://%s", invocation->socket_path);
+	auto_close int daemon = -1;
 	int r = 0;
 
 	if (!address)
 		return error_oom(err);
-	if (daemon_pid(invocation) == 0)
+	if (unix_connect(invocation->socket_path, &daemon, NULL) < 0)
 		r = is_sandbox(invocation) ? spawn_daemon(invocation, err)
 					   : error_msg(err, ESRCH, "the pod's shim is gone");
 	if (r < 0 || (r = fs_replace(AT_FDCWD, "address", span_from(address), 0644, err)) < 0)
@@ -141,15 +132,12 @@ static int run_start(const struct invocation *invocation, struct error *err)
 	return 0;
 }
 
-/* A shim that lives cleans up after itself. The VMM of one that died is dying too. */
+/* After a shim that died. Its VMM is dying too. */
 static int remove_pod(const struct invocation *invocation, struct error *err)
 {
 	__attribute__((cleanup(footprint_done))) struct footprint footprint = { 0 };
-	pid_t pid = daemon_pid(invocation);
 	int r;
 
-	if (pid > 0)
-		return kill(pid, SIGTERM) < 0 ? error_set(err, errno, "stop the shim") : 0;
 	unlink(invocation->socket_path);
 	r = footprint_init(&footprint, invocation->name, invocation->config, err);
 	if (r < 0)
@@ -169,8 +157,12 @@ static int run_delete(const struct invocation *invocation, struct error *err)
 	Task__DeleteResponse response = TASK__DELETE_RESPONSE__INIT;
 	Task__Timestamp now = timestamp_now();
 	auto_buf struct buf packed = { 0 };
-	int r = is_sandbox(invocation) ? remove_pod(invocation, err) : 0;
+	int daemon, r = 0;
 
+	if (unix_connect(invocation->socket_path, &daemon, NULL) == 0)
+		r = abandon_task(daemon, invocation->id, err);
+	else if (is_sandbox(invocation))
+		r = remove_pod(invocation, err);
 	if (r < 0)
 		return r;
 	response.exit_status = STATUS_SIGNALLED(SIGKILL);
@@ -188,6 +180,7 @@ int main(int argc, char **argv)
 	bool starting;
 	int r;
 
+	signal(SIGPIPE, SIG_IGN);
 	parse_arguments(argc, argv, &invocation);
 	if (text_equal(invocation.action, "-v") || text_equal(invocation.action, "--version")) {
 		puts(SHIM_NAME " " SUNABA_VERSION);

@@ -13,12 +13,11 @@
 #include "lib/guest.h"
 #include "lib/netlink.h"
 #include "lib/netns.h"
+#include "lib/tap.h"
 
 #include <arpa/inet.h>
-#include <linux/if_tun.h>
 #include <linux/rtnetlink.h>
 #include <net/if.h>
-#include <sys/ioctl.h>
 
 #define LOCAL_TABLE 100
 #define LOCAL_RULE_PRIORITY 100
@@ -51,20 +50,6 @@ static int set_sysctls(struct error *err)
 		if (r < 0 && !(r == -ENOENT && settings[i].optional))
 			return r;
 	}
-	return 0;
-}
-
-static int open_tap(struct network *network, struct error *err)
-{
-	struct ifreq request = { .ifr_name = DATAPATH_TAP_NAME,
-				 .ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR };
-
-	network->tap = open("/dev/net/tun", O_RDWR | O_NONBLOCK | O_CLOEXEC);
-	if (network->tap < 0)
-		return error_set(err, errno, "open /dev/net/tun");
-	if (ioctl(network->tap, TUNSETIFINDEX, &network->index) < 0 ||
-	    ioctl(network->tap, TUNSETIFF, &request) < 0)
-		return error_set(err, errno, "create a tap with index %u", network->index);
 	return 0;
 }
 
@@ -133,7 +118,7 @@ static int furnish(void *ctx, struct error *err)
 	int r = set_sysctls(err);
 
 	if (r == 0)
-		r = open_tap(network, err);
+		r = tap_open(DATAPATH_TAP_NAME, network->index, &network->tap, err);
 	if (r == 0)
 		r = configure_links(tap, err);
 	if (r == 0)

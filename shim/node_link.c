@@ -10,12 +10,15 @@
 
 #define REDIAL_MS 250
 #define AFTER_REFUSAL_MS 5000
+/* Just short of kubelet's own deadline, whose message would name no cause. */
+#define FETCH_MS (110 * 1000)
 
 struct fetch {
 	struct node_link *link;
 	const char *type;
 	json_t *body;
 	int fd;
+	struct timer *deadline;
 	node_fetch_fn *fn;
 	void *ctx;
 	struct fetch *prev, *next;
@@ -39,6 +42,7 @@ static void fetch_free(struct fetch *fetch)
 		channel_cancel(fetch->link->channel, fetch);
 	DL_DELETE(fetch->link->fetches, fetch);
 	json_decref(fetch->body);
+	timer_free(fetch->deadline);
 	close_fd(&fetch->fd);
 	free(fetch);
 }
@@ -56,22 +60,36 @@ static void hang_up(struct node_link *link, const struct error *why)
 	timer_start(link->redial, refused ? AFTER_REFUSAL_MS : REDIAL_MS);
 }
 
+static void fail_fetch(struct fetch *fetch, const char *cause)
+{
+	struct fetch copy = *fetch;
+	struct error err;
+
+	error_msg(&err, EIO, "prepare the %s: %s", fetch->type, cause);
+	fetch_free(fetch);
+	copy.fn(copy.ctx, NULL, NULL, &err);
+}
+
 static void on_fetched(void *ctx, struct message *reply, const struct error *failure)
 {
 	struct fetch *fetch = ctx, copy = *fetch;
 	const char *directory = reply ? json_text(reply->body, "directory") : NULL;
-	struct error err;
 
-	if (failure && failure->code != EREMOTEIO)
-		return; /* the link broke, and the next one asks again */
-	fetch_free(fetch);
 	if (directory && reply->n_fds == 1) {
+		fetch_free(fetch);
 		copy.fn(copy.ctx, directory, &reply->fds[0], NULL);
-		return;
+	} else if (!failure || failure->code == EREMOTEIO) {
+		fail_fetch(fetch, failure ? failure->message : "malformed reply");
 	}
-	error_msg(&err, EIO, "prepare the %s: %s", copy.type,
-		  failure ? failure->message : "malformed reply");
-	copy.fn(copy.ctx, NULL, NULL, &err);
+	/* Otherwise the link broke, and the next one asks again. */
+}
+
+static void on_fetch_deadline(void *ctx)
+{
+	struct fetch *fetch = ctx;
+
+	fail_fetch(fetch, fetch->link->attached ? "the node is still building it"
+						: fetch->link->trouble.message);
 }
 
 static void send_fetch(struct fetch *fetch)
@@ -134,7 +152,8 @@ static int attach(struct node_link *link, struct error *err)
 	if (r < 0)
 		return error_set(err, r, "attach");
 	error_msg(&link->trouble, EAGAIN,
-		  "the node daemon has none in force; see its log, and the controller's");
+		  "the node daemon has no plan in force for this pod; see its log, and the "
+		  "controller's");
 	return 0;
 }
 
@@ -194,6 +213,12 @@ int node_link_fetch(struct node_link *link, const char *type, json_t *body, int 
 		.link = link, .type = type, .body = body, .fd = fd, .fn = fn, .ctx = ctx
 	};
 	DL_APPEND(link->fetches, fetch);
+	fetch->deadline = timer_new(on_fetch_deadline, fetch);
+	if (!fetch->deadline) {
+		fetch_free(fetch);
+		return error_oom(err);
+	}
+	timer_start(fetch->deadline, FETCH_MS);
 	if (link->attached)
 		send_fetch(fetch);
 	return 0;

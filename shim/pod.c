@@ -82,7 +82,7 @@ static void on_timer(void *ctx)
 		finish(pod);
 		return;
 	}
-	error_msg(&failure, EIO, "no plan for this pod after %d s: %s", PLAN_WAIT_MS / 1000,
+	error_msg(&failure, EIO, "gave up after %d s: %s", PLAN_WAIT_MS / 1000,
 		  node_link_trouble(pod->node));
 	pod_stop(pod, &failure);
 }

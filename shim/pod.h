@@ -33,13 +33,13 @@ struct pod {
 	const char *uid;
 	json_t *plan, *trust;
 	struct node_link *node;
+	struct vmm *vmm;
 	struct guest *guest; /* outlives the VM, so that late calls fail in the ordinary way */
 	json_t *copied;	     /* the set of guest paths that files have been copied to */
 
 	/* Private */
 	struct footprint footprint;
 	struct network *network;
-	struct vmm *vmm;
 	struct batch setup;
 	struct timer *timer;
 	struct error failure;

@@ -156,6 +156,9 @@ static void on_started(void *ctx, UNUSED const void *response, const struct erro
 	struct error err;
 
 	if (failure) {
+		/* It may yet start, and nobody would know. */
+		if (failure->code == ETIMEDOUT)
+			process_signal(process, SIGKILL, false, NULL);
 		/* containerd acts on some codes, so the guest does not get to choose one. */
 		error_msg(&err, EIO, "%s", failure->message);
 		ttrpc_fail(take_ptr(&process->starting), &err);

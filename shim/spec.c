@@ -17,7 +17,8 @@ struct translation {
 
 /* Takes the options. Returns NULL if out of memory. */
 static Grpc__Storage *add_storage(Grpc__CreateContainerRequest *request, const char *driver,
-				  const char *fstype, const char *mount_point, struct strv *options)
+				  const char *source, const char *fstype, const char *mount_point,
+				  struct strv *options)
 {
 	Grpc__Storage **list =
 		reallocarray(request->storages, request->n_storages + 1, sizeof(*list));
@@ -30,7 +31,7 @@ static Grpc__Storage *add_storage(Grpc__CreateContainerRequest *request, const c
 	grpc__storage__init(storage);
 	list[request->n_storages++] = storage;
 	storage->driver = strdup(driver);
-	storage->source = strdup(fstype);
+	storage->source = strdup(source);
 	storage->fstype = strdup(fstype);
 	storage->mount_point = mount_point ? strdup(mount_point) : NULL;
 	storage->options = take_ptr(&options->items);
@@ -42,21 +43,22 @@ static Grpc__Storage *add_storage(Grpc__CreateContainerRequest *request, const c
 	return storage;
 }
 
-/* The image comes first among the storages, which spec_set_image() relies on. */
-static int add_root(struct translation *t, json_t *config, struct error *err)
+static int add_root(struct translation *t, json_t *config, unsigned lun, struct error *err)
 {
 	auto_free char *image = text_format(GUEST_MOUNTS "/%s/image", t->id);
 	auto_free char *root = text_format(GUEST_MOUNTS "/%s/rootfs", t->id);
 	auto_strv struct strv read_only = { 0 }, layers = { 0 };
+	char disk[16];
 
 	if (!image || !root)
 		return error_oom(err);
+	text_print(disk, sizeof(disk), "0:%u", lun);
 	strv_add(&read_only, "ro");
 	strv_add(&layers, "lowerdir=%s", image);
 	strv_add(&layers, "upperdir=" GUEST_DISK "/containers/%s/upper", t->id);
 	strv_add(&layers, "workdir=" GUEST_DISK "/containers/%s/work", t->id);
-	if (!add_storage(t->spec->request, "scsi", "erofs", image, &read_only) ||
-	    !add_storage(t->spec->request, "overlayfs", "overlay", root, &layers))
+	if (!add_storage(t->spec->request, "scsi", disk, "erofs", image, &read_only) ||
+	    !add_storage(t->spec->request, "overlayfs", "overlay", "overlay", root, &layers))
 		return error_oom(err);
 	if (json_object_set_new(json_at(config, "root"), "path", json_string(root)) < 0)
 		return error_msg(err, EINVAL, "the configuration has no root");
@@ -69,6 +71,7 @@ static int add_empty_dir(struct translation *t, const struct mount_shape *shape,
 			 const char *target, struct error *err)
 {
 	bool memory = shape->kind == MOUNT_MEMORY;
+	const char *type = memory ? "tmpfs" : "local";
 	auto_strv struct strv options = { 0 };
 	Grpc__Storage *storage;
 	struct stat st;
@@ -78,8 +81,8 @@ static int add_empty_dir(struct translation *t, const struct mount_shape *shape,
 	strv_add(&options, "mode=%04o", st.st_mode & ALLPERMS);
 	if (memory && shape->size_bytes > 0)
 		strv_add(&options, "size=%lld", shape->size_bytes);
-	storage = add_storage(t->spec->request, memory ? "ephemeral" : "local",
-			      memory ? "tmpfs" : "local", target, &options);
+	storage = add_storage(t->spec->request, memory ? "ephemeral" : "local", type, type, target,
+			      &options);
 	if (!storage)
 		return error_oom(err);
 	if (st.st_gid == 0)
@@ -213,8 +216,8 @@ static int inherit_sysctls(const struct pod *pod, json_t *config, struct error *
 	return 0;
 }
 
-int spec_translate(const struct pod *pod, const char *id, json_t *config, struct batch *batch,
-		   struct container_spec *ret, struct error *err)
+int spec_translate(const struct pod *pod, const char *id, json_t *config, unsigned lun,
+		   struct batch *batch, struct container_spec *ret, struct error *err)
 {
 	__attribute__((cleanup(spec_done))) struct container_spec spec = {
 		.request = malloc(sizeof(*spec.request)),
@@ -228,12 +231,12 @@ int spec_translate(const struct pod *pod, const char *id, json_t *config, struct
 	grpc__create_container_request__init(spec.request);
 	spec.request->container_id = strdup(id);
 	spec.request->exec_id = strdup(id);
-	/* A path to join, on the host, can only be the pod's namespace. */
+	/* Every process has the shim's pid, so any path to join reads as the pod's namespace. */
 	spec.request->sandbox_pidns = json_text(bundle_namespace(config, "pid"), "path") != NULL;
 	if (!spec.copied || !spec.request->container_id || !spec.request->exec_id)
 		return error_oom(err);
 
-	if ((r = refuse_host_access(config, err)) < 0 || (r = add_root(&t, config, err)) < 0 ||
+	if ((r = refuse_host_access(config, err)) < 0 || (r = add_root(&t, config, lun, err)) < 0 ||
 	    (r = translate_mounts(&t, config, err)) < 0 ||
 	    (r = add_placeholders(pod, json_at(config, "process"), err)) < 0 ||
 	    (r = inherit_sysctls(pod, config, err)) < 0 ||
@@ -241,15 +244,6 @@ int spec_translate(const struct pod *pod, const char *id, json_t *config, struct
 		return r;
 	*ret = (struct container_spec){ take_ptr(&spec.request), take_ptr(&spec.copied) };
 	return 0;
-}
-
-int spec_set_image(struct container_spec *spec, unsigned lun, struct error *err)
-{
-	Grpc__Storage *image = spec->request->storages[0];
-
-	free(image->source);
-	image->source = text_format("0:%u", lun);
-	return image->source ? 0 : error_oom(err);
 }
 
 void spec_done(struct container_spec *spec)

@@ -9,11 +9,12 @@ struct container_spec {
 	json_t *copied; /* the guest paths that the batch fills for the whole pod */
 };
 
-/* Changes config. Adds to the batch the copying of the files that the container mounts. */
-int spec_translate(const struct pod *pod, const char *id, json_t *config, struct batch *batch,
-		   struct container_spec *ret, struct error *err);
-/* Says which of the VM's disks holds the image. */
-int spec_set_image(struct container_spec *spec, unsigned lun, struct error *err);
+/*
+ * Changes config. lun is the disk that holds the image. Adds to the batch the copying of the files
+ * that the container mounts.
+ */
+int spec_translate(const struct pod *pod, const char *id, json_t *config, unsigned lun,
+		   struct batch *batch, struct container_spec *ret, struct error *err);
 void spec_done(struct container_spec *spec);
 
 int spec_translate_process(const struct pod *pod, struct span text, Grpc__Process **ret,

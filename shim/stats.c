@@ -1,11 +1,16 @@
 #include "shim/stats.h"
 
+#include "lib/clock.h"
 #include "lib/proto/containerd_metrics.pb-c.h"
 #include "lib/ttrpc_wire.h"
 
 /* CRI asks for every container on the node in turn, so one guest must not hold it up for long. */
 #define TIMEOUT_MS 1500
+#define AFTER_TIMEOUT_MS (30 * 1000)
 #define NS_PER_US 1000
+
+/* Until then the guest is not asked, or each of its containers would cost the timeout. */
+static int64_t resume_ms;
 
 static void convert_cpu(const Grpc__CpuStats *from, Cgroups__Cpu *to)
 {
@@ -77,6 +82,8 @@ static void on_stats(void *call, const void *response, const struct error *failu
 	struct error err;
 
 	if (failure) {
+		if (failure->code == ETIMEDOUT)
+			resume_ms = clock_monotonic_ms() + AFTER_TIMEOUT_MS;
 		error_msg(&err, EIO, "ask the guest: %s", failure->message);
 		ttrpc_fail(call, &err);
 	} else {
@@ -93,6 +100,8 @@ int stats_request(const struct process *first, struct ttrpc_call *call, struct e
 		answer(call, NULL);
 		return 0;
 	}
+	if (clock_monotonic_ms() < resume_ms)
+		return error_msg(err, EAGAIN, "the guest has been slow to answer");
 	request.container_id = first->id;
 	return guest_call(first->pod->guest, "StatsContainer", &request, TIMEOUT_MS, on_stats, call,
 			  err);

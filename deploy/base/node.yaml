@@ -62,7 +62,6 @@ spec:
       volumes:
         - name: token
           projected:
-            # The unprivileged proxy runs in this container, and must not read it.
             defaultMode: 0400
             sources:
               - serviceAccountToken:

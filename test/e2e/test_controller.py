@@ -187,7 +187,7 @@ def test_sandbox_gets_a_pod_with_safe_defaults(ns):
     pod = pod_of(ns, "my-sandbox")
     assert pod["spec"]["runtimeClassName"] == "kata-sunaba"
     assert pod["spec"]["automountServiceAccountToken"] is False
-    assert pod["spec"]["overhead"] == {"cpu": "100m", "memory": "160Mi"}
+    assert pod["spec"]["overhead"] == {"cpu": "100m", "memory": "320Mi"}
     assert pod["spec"]["nodeSelector"]["sunaba.dev/ready"] == "true"
     assert pod["metadata"]["labels"]["agents.x-k8s.io/sandbox-name-hash"] == "374de8f5"
     ns.wait_for("sandbox", "my-sandbox", "PodScheduled", "False", "Unschedulable")
@@ -332,7 +332,7 @@ def test_enforced_waits_for_the_node(ns, node):
     link = node.join()
     ns.apply(node.sandbox(container={"resources": {"limits": {"cpu": 3, "memory": "1Gi"}}}))
     first = link.plan()
-    assert first["vm"] == {"cpus": 4, "memoryMiB": 1536, "diskMiB": 10240}
+    assert first["vm"] == {"cpus": 4, "memoryMiB": 1152, "diskMiB": 10240}
     assert first["egress"] == {"rules": []}
 
     http = [{"methods": ["GET"], "paths": ["/v1/**"]}]

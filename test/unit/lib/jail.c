@@ -7,6 +7,7 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 
 static void on_exited(void *ctx, int status)
@@ -76,6 +77,7 @@ static void the_filter_denies_all_but_its_list(UNUSED void **state)
 		{ SYS_clone, CLONE_SIGHAND },
 		{ SYS_clone, CLONE_THREAD | CLONE_NEWUSER },
 		{ SYS_clone3 },
+		{ SYS_prctl, PR_SET_PDEATHSIG },
 		{ SYS_unshare },
 		{ SYS_ptrace, -1 },
 		{ SYS_bpf, -1 },

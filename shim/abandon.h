@@ -1,0 +1,7 @@
+/* For `delete`: ending a task that containerd has given up, while its shim lives. */
+#pragma once
+
+#include "lib/error.h"
+
+/* Takes the connection to the shim. Usually the task is long gone, and that is no error. */
+int abandon_task(int fd, const char *id, struct error *err);

@@ -1,0 +1,81 @@
+"""A sandbox as the node's administrator sees it: its shim, its VMM and its files."""
+
+import os
+from pathlib import Path
+
+from harness.commands import eventually, run
+
+SHIM = "containerd-shim-kata-sunaba-v2"
+VMM = "qemu-system-x86_64"
+CHUNK = 16 << 20
+
+
+def status(process):
+    """The fields of /proc/PID/status."""
+    lines = (process.proc / "status").read_text().splitlines()
+    return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+
+
+def found_in_memory(process, *texts):
+    """Which of the texts are in any mapping of the process. A VMM's include all guest memory."""
+    wanted = {text: text.encode() for text in texts}
+    overlap = max(map(len, wanted.values()))
+    found = set()
+    with (process.proc / "mem").open("rb", buffering=0) as memory:
+        for line in (process.proc / "maps").read_text().splitlines():
+            span, permissions = line.split()[:2]
+            if permissions[0] != "r" or "[v" in line:  # the kernel's own, such as [vvar]
+                continue
+            start, end = (int(address, 16) for address in span.split("-"))
+            for offset in range(start, end, CHUNK):
+                data = os.pread(memory.fileno(), min(CHUNK + overlap, end - offset), offset)
+                found |= {text for text, needle in wanted.items() if needle in data}
+    return found
+
+
+class Vm:
+    def __init__(self, node, pod):
+        self.node = node
+        self.uid = pod.uid
+        selector = f'labels."io.kubernetes.pod.uid"=={self.uid}'
+        ids = run("ctr", "-n", "k8s.io", "containers", "list", "-q", selector).stdout.split()
+        (self.shim,) = (each for each in node.processes(SHIM) if set(each.argv) & set(ids))
+        (self.sandbox_id,) = set(self.shim.argv) & set(ids)
+        (self.vmm,) = (v for v in node.processes(VMM) if status(v)["PPid"] == str(self.shim.pid))
+        self.directory = node.path(f"/var/lib/sunaba/pods/k8s.io@{self.sandbox_id}")
+        self.netns = os.readlink(self.vmm.proc / "ns/net")
+
+    def traces(self):
+        """All that the node still has of this pod."""
+        ids = (self.uid, self.uid.replace("-", "_"), self.sandbox_id)
+        processes = self.node.processes()
+        traces = [f"process {p.argv[0]}" for p in processes if p in (self.shim, self.vmm)]
+        traces += [f"{p.argv[0]} holds {self.netns}" for p in processes if self._holds_netns(p)]
+        mounts = self.node.path("/proc/1/mountinfo").read_text().splitlines()
+        traces += [line for line in mounts if any(each in line for each in ids)]
+        for top in ("/var/lib/sunaba", "/run/sunaba", "/sys/fs/cgroup"):
+            for parent, directories, files in os.walk(self.node.path(top)):
+                names = (name for name in directories + files if any(i in name for i in ids))
+                traces += [str(Path(parent, name)) for name in names]
+        return traces
+
+    def wait_until_gone(self):
+        def gone():
+            assert self.traces() == []
+            return True
+
+        eventually(gone, "every trace of the pod to go", timeout=60)
+
+    def _holds_netns(self, process):
+        try:
+            links = [process.proc / "ns/net", *(process.proc / "fd").iterdir()]
+        except OSError:
+            return False
+        return any(_target(link) == self.netns for link in links)
+
+
+def _target(link):
+    try:
+        return os.readlink(link)
+    except OSError:
+        return None
