@@ -1,6 +1,7 @@
 #include "node/proxy_config.h"
 
 #include "lib/fs.h"
+#include "lib/hostname.h"
 #include "lib/text.h"
 
 #include <arpa/inet.h>
@@ -10,8 +11,21 @@
 #define MAX_ROOTS (1 << 20)
 #define BLANKS " \t\r"
 
+/* As in a resolver, the last such line counts. */
+static int read_search(const char *word, char **words, json_t *search)
+{
+	char domain[HOSTNAME_SIZE];
+
+	json_array_clear(search);
+	for (; word; word = strtok_r(NULL, BLANKS, words))
+		if (hostname_parse(span_from(word), domain, NULL) == 0 &&
+		    json_array_append_new(search, json_string(domain)) < 0)
+			return -ENOMEM;
+	return 0;
+}
+
 /* The proxy's sockets are IPv4, so other name servers are of no use to it. */
-static int read_resolvers(const char *path, json_t *resolvers, struct error *err)
+static int read_resolvers(const char *path, json_t *resolvers, json_t *search, struct error *err)
 {
 	auto_buf struct buf text = { 0 };
 	int r = fs_read(AT_FDCWD, path, MAX_RESOLV_CONF, &text, err);
@@ -23,6 +37,8 @@ static int read_resolvers(const char *path, json_t *resolvers, struct error *err
 		const char *value = keyword ? strtok_r(NULL, BLANKS "#;", &words) : NULL;
 		struct in_addr address;
 
+		if (text_equal(keyword, "search") && read_search(value, &words, search) < 0)
+			return error_oom(err);
 		if (text_equal(keyword, "nameserver") && value &&
 		    inet_pton(AF_INET, value, &address) == 1 &&
 		    json_array_append_new(resolvers, json_string(value)) < 0)
@@ -51,10 +67,10 @@ static int append_roots(const char *path, struct buf *roots, struct error *err)
 
 int proxy_config_read(const struct gates_config *config, json_t **ret, struct error *err)
 {
-	auto_json json_t *resolvers = json_array();
+	auto_json json_t *resolvers = json_array(), *search = json_array();
 	auto_buf struct buf roots = { 0 };
 	json_t *body;
-	int r = read_resolvers(config->resolv_conf, resolvers, err);
+	int r = read_resolvers(config->resolv_conf, resolvers, search, err);
 
 	if (r == 0)
 		r = append_roots(config->public_roots, &roots, err);
@@ -64,7 +80,8 @@ int proxy_config_read(const struct gates_config *config, json_t **ret, struct er
 		r = append_roots(config->upstream_roots, &roots, err);
 	if (r < 0 && r != -ENOENT)
 		return r;
-	body = json_pack("{sOss%}", "resolvers", resolvers, "roots", roots.data, roots.len);
+	body = json_pack("{sOsOss%}", "resolvers", resolvers, "search", search, "roots", roots.data,
+			 roots.len);
 	if (!body)
 		return error_oom(err);
 	*ret = body;

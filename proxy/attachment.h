@@ -6,6 +6,7 @@
 
 #include "lib/channel.h"
 #include "proxy/pins.h"
+#include "proxy/search.h"
 
 #include <uthash.h>
 
@@ -14,6 +15,7 @@ struct proxy {
 	struct channel *channel;
 	uint32_t resolvers[8];
 	size_t n_resolvers;
+	struct search search;
 	struct ssl_ctx_st *upstream_tls; /* NULL until there are roots */
 	struct authority *authority;	 /* NULL until there is one */
 	struct attachment *attachments;

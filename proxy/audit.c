@@ -1,25 +1,29 @@
 /*
- * Records of credentials, of other allowed traffic and of refusals each have their own budget, so
- * that a guest cannot hide one kind behind a flood of a cheaper one.
+ * Records of credentials, of other allowed traffic, of refusals and of skipped names each have
+ * their own budget, so that a guest cannot hide one kind behind a flood of a cheaper one.
  */
 #include "proxy/audit.h"
 
+#include "lib/budget.h"
 #include "lib/loop.h"
 #include "lib/text.h"
 #include "proxy/address.h"
-#include "proxy/budget.h"
 
 #define ALLOWED_PER_SECOND 500
 #define DENIED_PER_SECOND 100
 #define BURST_SECONDS 5
 #define REPORT_DELAY_MS 1000
+#define SKIPPED_QUIET_MS 60000
+#define MAX_SKIPPED_NAMES 256
 /* Calls share the channel, and must not wait behind much. */
 #define MAX_QUEUED (1 << 20)
 
 struct audit {
 	struct channel *channel;
 	json_int_t attachment;
-	struct budget credentialed, allowed, denied;
+	struct budget credentialed, allowed, denied, skipped;
+	json_t *skipped_names; /* those recorded lately, as keys */
+	int64_t skipped_until_ms;
 	json_int_t dropped;
 	struct timer *report;
 };
@@ -74,6 +78,7 @@ void audit_free(struct audit *audit)
 	if (audit->dropped)
 		send_dropped(audit);
 	timer_free(audit->report);
+	json_decref(audit->skipped_names);
 	free(audit);
 }
 
@@ -94,9 +99,10 @@ static bool add_number(json_t *object, const char *key, unsigned number)
 
 static json_t *encode(const struct record *record)
 {
+	const char *refusal = record->skipped ? "skip" : "deny";
 	auto_json json_t *json = json_object();
 	bool ok = add_text(json, "kind", record->kind) &&
-		  add_text(json, "verdict", record->allowed ? "allow" : "deny") &&
+		  add_text(json, "verdict", record->allowed ? "allow" : refusal) &&
 		  add_text(json, "host", record->host) &&
 		  (!record->address || add_text(json, "address", ADDRESS_TEXT(record->address))) &&
 		  add_number(json, "port", record->port) &&
@@ -113,15 +119,33 @@ static json_t *encode(const struct record *record)
 static bool afford(struct audit *audit, const struct record *record)
 {
 	unsigned rate = record->allowed ? ALLOWED_PER_SECOND : DENIED_PER_SECOND;
-	struct budget *budget = &audit->denied;
+	struct budget *budget = record->skipped ? &audit->skipped : &audit->denied;
 
 	if (record->allowed)
 		budget = record->credential ? &audit->credentialed : &audit->allowed;
 	return budget_spend(budget, rate, rate * BURST_SECONDS);
 }
 
+static bool skipped_lately(struct audit *audit, const char *name)
+{
+	int64_t now_ms = clock_monotonic_ms();
+
+	if (now_ms >= audit->skipped_until_ms ||
+	    json_object_size(audit->skipped_names) == MAX_SKIPPED_NAMES) {
+		json_decref(audit->skipped_names);
+		audit->skipped_names = json_object();
+		audit->skipped_until_ms = now_ms + SKIPPED_QUIET_MS;
+	}
+	if (json_object_get(audit->skipped_names, name))
+		return true;
+	json_object_set_new(audit->skipped_names, name, json_true());
+	return false;
+}
+
 void audit_write(struct audit *audit, const struct record *record)
 {
+	if (record->skipped && skipped_lately(audit, record->host))
+		return;
 	if (channel_has_room(audit) && afford(audit, record) && send_record(audit, encode(record)))
 		return;
 	if (audit->dropped++ == 0)

@@ -7,6 +7,7 @@
 struct record {
 	const char *kind;
 	bool allowed;
+	bool skipped; /* refused, but only a resolver's guess: see search.h */
 	const char *host;
 	uint32_t address;
 	uint16_t port;

@@ -23,6 +23,7 @@ static int configure(struct proxy *proxy, struct message *message, struct error 
 		else
 			log_warning("the resolver \"%s\" is not used: it is not IPv4", text ?: "");
 	}
+	search_set(&proxy->search, json_at(message->body, "search"));
 	SSL_CTX_free(take_ptr(&proxy->upstream_tls));
 	return trust_new(json_text(message->body, "roots"), &proxy->upstream_tls, err);
 }

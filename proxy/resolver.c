@@ -1,7 +1,7 @@
 #include "proxy/resolver.h"
 
+#include "lib/budget.h"
 #include "lib/text.h"
-#include "proxy/budget.h"
 #include "proxy/policy.h"
 
 #include <utlist.h>

@@ -44,6 +44,7 @@ struct question {
 	struct in_addr asked;	 /* and the resolver that it meant */
 	struct dns_query query;
 	struct dns_answer answer;
+	bool skipped;
 	struct resolver_waiter waiter;
 	struct question *prev, *next;
 };
@@ -99,6 +100,7 @@ static void finish(struct question *question, const struct egress_rule *rule, co
 	audit_write(question->responder->attachment->audit,
 		    &(struct record){ .kind = "dns",
 				      .allowed = rule,
+				      .skipped = question->skipped,
 				      .host = question->query.name,
 				      .address = question->answer.addresses[0],
 				      .rule = rule ? rule->id : NULL,
@@ -115,13 +117,18 @@ static void refuse(struct question *question, enum dns_code code, const char *re
 /* Asked at each step, since the rules can change between two. Refuses if there is none. */
 static const struct egress_rule *judge(struct question *question)
 {
+	const struct attachment *attachment = question->responder->attachment;
+	const char *name = question->query.name;
 	struct error err;
-	const struct egress_rule *rule =
-		policy_name(question->responder->attachment->egress, question->query.name, &err);
+	const struct egress_rule *rule = policy_name(attachment->egress, name, &err);
 
-	if (!rule)
-		refuse(question, DNS_NXDOMAIN, err.message);
-	return rule;
+	if (rule)
+		return rule;
+	question->skipped = search_explains(&attachment->proxy->search, attachment->egress, name);
+	refuse(question, DNS_NXDOMAIN,
+	       question->skipped ? "an allowed name with a search domain after it is not resolved"
+				 : err.message);
+	return NULL;
 }
 
 static void conclude(struct question *question, const struct error *failure)
@@ -196,6 +203,8 @@ static void resolve(struct question *question)
 	struct error err;
 	int r;
 
+	if (!judge(question))
+		return;
 	if (responder->n_questions > MAX_QUESTIONS) {
 		refuse(question, DNS_SERVFAIL, "the sandbox has too many DNS queries open");
 		return;
@@ -204,7 +213,7 @@ static void resolve(struct question *question)
 	r = resolver_request(responder->attachment->resolver, question->query.name,
 			     &question->waiter, &cached, &err);
 	if (r < 0)
-		refuse(question, r == -EACCES ? DNS_NXDOMAIN : DNS_SERVFAIL, err.message);
+		refuse(question, DNS_SERVFAIL, err.message);
 	else if (r > 0)
 		on_resolved(question, &cached, NULL);
 }
