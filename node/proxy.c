@@ -5,6 +5,7 @@
 #include "lib/loop.h"
 #include "node/proxy_config.h"
 #include "node/proxy_jail.h"
+#include "node/proxy_log.h"
 
 #include <signal.h>
 #include <sys/param.h>
@@ -23,6 +24,7 @@ static struct {
 	json_t *configuration, *authority;
 	struct child *child;
 	struct channel *channel;
+	struct stream *log; /* outlasts the process, for its last words */
 	struct timer *respawn, *poll;
 	int64_t started_ms;
 	unsigned backoff_ms;
@@ -87,7 +89,7 @@ static int spawn(struct error *err)
 	const char *argv[] = { proxy.config.proxy_program, proxy.config.debug ? "--debug" : NULL,
 			       NULL };
 	auto_with(channel_free) struct channel *channel = NULL;
-	auto_close int theirs = -1;
+	auto_close int theirs = -1, log = -1;
 	int pair[2], r;
 
 	proxy.started_ms = clock_monotonic_ms();
@@ -97,7 +99,10 @@ static int spawn(struct error *err)
 	channel = channel_new(pair[0], &handler, NULL);
 	if (!channel)
 		return error_oom(err);
-	r = proxy_jail_spawn(argv, theirs, on_exited, NULL, &proxy.child, err);
+	stream_free(take_ptr(&proxy.log));
+	r = proxy_log_new(&proxy.log, &log, err);
+	if (r == 0)
+		r = proxy_jail_spawn(argv, theirs, log, on_exited, NULL, &proxy.child, err);
 	if (r < 0)
 		return error_wrap(err, r, "start the proxy");
 
@@ -160,6 +165,7 @@ void proxy_stop(void)
 {
 	channel_free(proxy.channel);
 	child_free(proxy.child);
+	stream_free(proxy.log);
 	timer_free(proxy.respawn);
 	timer_free(proxy.poll);
 	json_decref(proxy.configuration);

@@ -106,12 +106,11 @@ static int exec_confined(void *arg, struct error *err)
 	return error_set(err, errno, "run %s", argv[0]);
 }
 
-int proxy_jail_spawn(const char *const *argv, int channel, void (*exited)(void *ctx, int status),
-		     void *ctx, struct child **ret, struct error *err)
+int proxy_jail_spawn(const char *const *argv, int channel, int log,
+		     void (*exited)(void *ctx, int status), void *ctx, struct child **ret,
+		     struct error *err)
 {
-	/* Not our standard output: that is the audit log, where it could write in any pod's name.
-	 */
-	const int fds[] = { -1, -1, STDERR_FILENO, channel };
+	const int fds[] = { -1, -1, log, channel };
 	const struct child_spec spec = {
 		.exec = exec_confined,
 		.arg = (void *)argv,

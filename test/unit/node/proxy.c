@@ -2,9 +2,11 @@
 #include "test/unit/node/rig.h"
 
 #include "lib/clock.h"
+#include "lib/log.h"
 #include "node/proxy.h"
 #include "node/proxy_config.h"
 #include "node/proxy_jail.h"
+#include "node/proxy_log.h"
 
 static struct gates_config config = { .proxy_program = "/bin/true",
 				      .resolv_conf = "/run/resolv.conf",
@@ -54,7 +56,7 @@ static void the_jail_leaves_it_nothing(UNUSED void **state)
 	network = rig_network(2);
 	must(setns(network->fds[ATTACHMENT_TAP_NETNS], CLONE_NEWNET));
 	must(socketpair(AF_UNIX, SOCK_STREAM, 0, pair));
-	must(proxy_jail_spawn(argv, pair[1], on_exited, &exit_status, &child, &rig_error));
+	must(proxy_jail_spawn(argv, pair[1], -1, on_exited, &exit_status, &child, &rig_error));
 	close(pair[1]);
 	assert_int_equal(read(pair[0], &(char){ 0 }, 1), 1);
 	pid = child_pid(child);
@@ -80,14 +82,15 @@ static void the_configuration_comes_from_files(UNUSED void **state)
 	rig_require();
 	put_file(config.resolv_conf, "nameserver fd00::1\n");
 	assert_int_equal(proxy_config_read(&config, &read, NULL), -ENODATA);
-	put_file(config.resolv_conf,
-		 "#nameserver 10.0.0.9\n\nsearch a\nnameserver\nnameserver\t10.0.0.1 # "
-		 "x\r\nnameserver 10.0.0.2");
+	put_file(config.resolv_conf, "#nameserver 10.0.0.9\n\nsearch old\nsearch A.test b\xff "
+				     "c.\nnameserver\nnameserver\t10.0.0.1 # "
+				     "x\r\nnameserver 10.0.0.2");
 	assert_int_equal(proxy_config_read(&config, &read, NULL), -ENOENT);
 	put_file(config.public_roots, "A\xff");
 	put_file(config.upstream_roots, "B");
 	must(proxy_config_read(&config, &read, &rig_error));
-	expected = parse("{'resolvers':['10.0.0.1','10.0.0.2'],'roots':'A?\\nB\\n'}");
+	expected = parse("{'resolvers':['10.0.0.1','10.0.0.2'],'search':['a.test','c'],'roots':'A?"
+			 "\\nB\\n'}");
 	assert_true(json_equal(read, expected));
 }
 
@@ -124,12 +127,53 @@ static void it_is_restarted_with_backoff(UNUSED void **state)
 	rig_run(20);
 }
 
+static size_t count_in_log(const char *text)
+{
+	auto_buf struct buf log = { 0 };
+	size_t n = 0;
+
+	must(fs_read(AT_FDCWD, "/run/log", 1 << 20, &log, &rig_error));
+	for (const char *at = (char *)log.data; (at = strstr(at, text)); at++)
+		n++;
+	return n;
+}
+
+static void what_it_prints_is_quoted_and_bounded(UNUSED void **state)
+{
+	static const struct proxy_handler handler = { .started = on_started, .lost = on_lost };
+	auto_with(stream_free) struct stream *stream = NULL;
+	auto_close int log = -1, fd = -1;
+	char lines[3 * 2000];
+
+	rig_require();
+	log = open("/run/log", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+	log_open("node", log, false);
+	/* A shell complains of --debug. */
+	config.proxy_program = "/bin/sh";
+	config.debug = true;
+	starts = losses = 0;
+	must(proxy_start(&config, &handler, &rig_error));
+	eventually(count_in_log("node: the proxy says: /bin/sh"));
+	proxy_stop();
+
+	for (size_t i = 0; i < sizeof(lines); i++)
+		lines[i] = "{}\n"[i % 3];
+	must(proxy_log_new(&stream, &fd, &rig_error));
+	assert_int_equal(write(fd, lines, sizeof(lines)), sizeof(lines));
+	eventually(count_in_log("says too much"));
+	log_open("node", STDERR_FILENO, false);
+	assert_in_range(count_in_log("the proxy says: {}\n"), 1, 1000);
+	assert_int_equal(count_in_log("\n{"), 0);
+	rig_run(20);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(the_jail_leaves_it_nothing),
 		cmocka_unit_test(the_configuration_comes_from_files),
 		cmocka_unit_test(it_is_restarted_with_backoff),
+		cmocka_unit_test(what_it_prints_is_quoted_and_bounded),
 	};
 
 	return cmocka_run_group_tests(tests, rig_enter, NULL);
