@@ -22,7 +22,8 @@ struct inspection {
 	bool close_guest;    /* after this exchange */
 	bool close_upstream; /* likewise */
 	bool has_body;
-	bool may_be_stale; /* the upstream has served before, and has said nothing this time */
+	bool head_has_left; /* it has been offered to the socket, and cannot be taken back */
+	bool may_be_stale;  /* the upstream has served before, and has said nothing this time */
 };
 
 static bool asks_for_head(const struct exchange *exchange)
@@ -38,6 +39,7 @@ static enum step next_exchange(struct connection *connection)
 		return connection_finish(connection);
 	exchange_done(&inspection->exchange);
 	inspection->phase = IDLE;
+	inspection->head_has_left = false;
 	connection_set_deadline(connection, CONNECTION_IDLE_MS);
 	return STEP_AGAIN;
 }
@@ -75,7 +77,11 @@ static enum step blame_guest(struct connection *connection, const struct error *
 {
 	struct inspection *inspection = connection->state;
 
-	inspection->exchange.rule = NULL;
+	/* The upstream may act on a head alone, so a bad body must not pass it off as denied. */
+	if (!inspection->head_has_left) {
+		inspection->exchange.rule = NULL;
+		inspection->exchange.sent = false;
+	}
 	return give_up(connection, err->code == EMSGSIZE ? 431 : 400, err->message);
 }
 
@@ -363,8 +369,10 @@ static enum step step(struct connection *connection)
 
 	if (connection->guest->broken)
 		return STEP_RESET;
-	if (inspection->phase >= AWAITING_RESPONSE)
+	if (inspection->phase >= AWAITING_RESPONSE) {
+		inspection->head_has_left = true;
 		return step_exchange(connection);
+	}
 	result = inspection->phase == REACHING_UPSTREAM ? step_reaching(connection)
 							: step_between(connection);
 	/* Likewise a request's body, which also lets a malformed one stop its head. */
