@@ -131,6 +131,17 @@ static bool segment_matches(struct span glob, struct span text)
 	return glob.len == 0;
 }
 
+/* Servlet containers drop what follows a semicolon, so "*.json" must not match "admin;.json". */
+static bool segment_fits(struct span glob, struct span text)
+{
+	struct span rest = text, name;
+
+	if (span_take_until(&rest, ';', &name) && !memchr(glob.ptr, ';', glob.len) &&
+	    !segment_matches(glob, name))
+		return false;
+	return segment_matches(glob, text);
+}
+
 static bool take_double_star(struct span *glob, enum path_reading reading)
 {
 	struct span rest = *glob;
@@ -149,8 +160,8 @@ bool path_matches(const char *pattern, struct span path, enum path_reading readi
 		if (take_double_star(&glob, reading)) {
 			after_stars = glob;
 			resume = path;
-		} else if (!glob.len || !segment_matches(take_segment(&glob, reading),
-							 take_segment(&path, reading))) {
+		} else if (!glob.len || !segment_fits(take_segment(&glob, reading),
+						      take_segment(&path, reading))) {
 			if (!resume.len)
 				return false;
 			take_segment(&resume, reading);
@@ -161,6 +172,11 @@ bool path_matches(const char *pattern, struct span path, enum path_reading readi
 	while (take_double_star(&glob, reading))
 		continue;
 	return glob.len == 0;
+}
+
+size_t path_passes(const char *pattern)
+{
+	return 1 + strlen(strchrnul(pattern, '*'));
 }
 
 static bool ends_parameter(uint8_t c)

@@ -7,6 +7,9 @@
 
 #define HTTP_PORT 80
 #define HTTPS_PORT 443
+/* One tenant can write both the patterns and the path, and every pod of the node waits meanwhile.
+ */
+#define MAX_MATCHING_STEPS (1 << 20)
 
 #define deny(err, ...) error_msg(err, EACCES, __VA_ARGS__)
 
@@ -179,6 +182,7 @@ static int check_meaning(const struct egress *egress, const struct request *requ
 {
 	bool by_method = false, by_path = false;
 	const char *ambiguity;
+	uint64_t passes = 0;
 
 	for (size_t n = 0; n < egress->n_rules; n++) {
 		const struct egress_rule *rule = &egress->rules[n];
@@ -188,6 +192,8 @@ static int check_meaning(const struct egress *egress, const struct request *requ
 		for (size_t i = 0; i < rule->n_http; i++) {
 			by_method |= rule->http[i].n_methods > 0;
 			by_path |= rule->http[i].n_paths > 0;
+			for (size_t j = 0; j < rule->http[i].n_paths; j++)
+				passes += path_passes(rule->http[i].paths[j]);
 		}
 	}
 	if (by_method && request->overrides_method)
@@ -195,6 +201,9 @@ static int check_meaning(const struct egress *egress, const struct request *requ
 			    request->host);
 	if (by_path && request->overrides_path)
 		return deny(err, "the host %s has path rules, so a path override is refused",
+			    request->host);
+	if (passes * request->path.len > MAX_MATCHING_STEPS)
+		return deny(err, "the path is too long to match against the rules of the host %s",
 			    request->host);
 	ambiguity = by_path ? path_ambiguity(request->path) : NULL;
 	if (ambiguity)

@@ -15,6 +15,7 @@ import pytest
 from component.proxy_rig import (
     ORIGIN,
     OTHER,
+    RESOLVER,
     Internet,
     Proxy,
     dns_query,
@@ -104,6 +105,25 @@ def test_a_denied_name_and_other_types_are_never_resolved(proxy, net):
         assert box.ask(dns_query(API, kind)) == (0, [])
     assert net.queries == []
     assert proxy.record(verdict="deny")["reason"] == "no rule allows the host x.example.test"
+
+
+def test_search_list_candidates_are_told_from_refusals(proxy, net):
+    search = ["sunaba-system.svc.cluster.local", "svc.cluster.local", "cluster.local"]
+    proxy.call("configure", resolvers=[RESOLVER], search=search)
+    box = proxy.attach([rule(API)])
+    skipped = [f"{API}.{domain}" for domain in ("default.svc.cluster.local", *search[1:])]
+    denied = ["db.default.svc.cluster.local", f"{API}.a.b.svc.cluster.local", f"{API}.other.test"]
+    for name in skipped * 3:
+        for kind in (1, 28):
+            assert box.ask(dns_query(name, kind)) == (3, [])
+    for name in denied:
+        assert box.resolve(name) == (3, [])
+    proxy.record(host=denied[-1])
+    assert [(record["verdict"], record["host"]) for record in proxy.records] == [
+        *(("skip", name) for name in skipped),
+        *(("deny", name) for name in denied),
+    ]
+    assert net.queries == []
 
 
 def test_answers_are_filtered(proxy, net):
@@ -261,12 +281,16 @@ def test_inspection_on_another_port(proxy, net):
     assert net.requests[0].fields["authorization"] == f"Bearer {TOKEN}"
 
 
+COSTLY = [keyed(http=[{"paths": ["/*" + "a" * 250 + "b", "/**"]}])]
+JSON = [keyed(http=[{"paths": ["/v1/*.json"]}])]
 V1 = [keyed(http=[{"methods": ["GET"], "paths": ["/v1/**", "/one/*"]}])]
 POST = b"POST / HTTP/1.1\r\nHost: api.example.test\r\n"
 REFUSALS = [
     (V1, get("/v2"), 403, f"no rule allows GET /v2 on the host {API}"),
     (V1, get("/v1/a", method="DELETE"), 403, "no rule allows DELETE"),
     (V1, get("/v1/%2e%2e/admin"), 403, "dot segment"),
+    (JSON, get("/v1/admin;.json"), 403, "no rule allows GET /v1/admin;"),
+    (COSTLY, get("/" + "a" * 16000), 403, "too long to match"),
     (V1, get("/one/a%2Fb"), 403, "%2F"),
     (V1, get("/v1/a", "X-HTTP-Method-Override: DELETE"), 403, "method override"),
     (V1, get("/v1/a?_method=DELETE"), 403, "method override"),
@@ -291,6 +315,19 @@ def test_a_refused_request_is_explained_and_not_sent(proxy, net, rules, text, st
     assert why in response.body.decode()
     assert why in proxy.record(kind="request", verdict="deny", status=status)["reason"]
     assert net.requests == []
+
+
+def test_a_broken_body_does_not_hide_that_the_credential_was_sent(proxy, net):
+    box = proxy.attach([keyed()])
+    assert box.fetch(get("/early", "Transfer-Encoding: chunked") + b"1x\r\n").status == 400
+    assert "credential" not in proxy.record(path="/early", verdict="deny")
+    client = box.tls(API)
+    client.sendall(get("/late", "Transfer-Encoding: chunked", method="DELETE"))
+    eventually(lambda: net.requests)
+    client.sendall(b"1x\r\n")
+    assert read_response(client).status == 400
+    record = proxy.record(path="/late")
+    assert (record["verdict"], record["credential"]) == ("allow", "model/token")
 
 
 def test_plain_http_carries_no_credential(proxy, net):
