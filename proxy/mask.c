@@ -16,6 +16,7 @@
 struct needle {
 	struct needle *next;
 	size_t len;
+	bool encoded;
 	uint8_t bytes[];
 };
 
@@ -26,13 +27,14 @@ static bool is_token_byte(uint8_t c)
 	       (c && strchr("-._~+/=", c));
 }
 
-static int add_needle(struct mask *mask, struct span bytes)
+static int add_needle(struct mask *mask, struct span bytes, bool encoded)
 {
 	struct needle *needle = malloc(sizeof(*needle) + bytes.len);
 
 	if (!needle)
 		return -ENOMEM;
 	needle->len = bytes.len;
+	needle->encoded = encoded;
 	memcpy(needle->bytes, bytes.ptr, bytes.len);
 	LL_PREPEND(mask->needles, needle);
 	if (bytes.len > mask->longest)
@@ -50,15 +52,20 @@ static int add_encodings(struct mask *mask, struct span secret)
 	for (size_t skip = 0; r == 0 && skip < 3; skip++) {
 		int len = EVP_EncodeBlock(room, secret.ptr + skip, (secret.len - skip) / 3 * 3);
 
-		r = add_needle(mask, SPAN(room, len));
+		r = add_needle(mask, SPAN(room, len), true);
 	}
 	return r;
 }
 
 int mask_add(struct mask *mask, struct span secret)
 {
-	int r = secret.len ? add_needle(mask, secret) : -EINVAL;
+	int r;
 
+	/* Many rules can share one secret, and every needle costs a pass over the response. */
+	for (const struct needle *needle = mask->needles; needle; needle = needle->next)
+		if (!needle->encoded && span_equal(SPAN(needle->bytes, needle->len), secret))
+			return 0;
+	r = secret.len ? add_needle(mask, secret, false) : -EINVAL;
 	mask->held.secret = true;
 	for (size_t i = 0; i < secret.len; i++)
 		mask->any_printable |= !is_token_byte(secret.ptr[i]);

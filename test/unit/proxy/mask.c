@@ -44,11 +44,24 @@ static void what_is_held_does_not_reveal_a_right_guess(UNUSED void **state)
 	assert_int_equal(released("0123456789"), 5);
 }
 
+static void a_secret_is_kept_once(UNUSED void **state)
+{
+	struct mask mask = { 0 };
+	const struct needle *first;
+
+	assert_int_equal(mask_add(&mask, span_from("a-long-secret")), 0);
+	first = mask.needles;
+	assert_int_equal(mask_add(&mask, span_from("a-long-secret")), 0);
+	assert_ptr_equal(mask.needles, first);
+	mask_done(&mask);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(any_split_masks_the_same),
 		cmocka_unit_test(what_is_held_does_not_reveal_a_right_guess),
+		cmocka_unit_test(a_secret_is_kept_once),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
