@@ -195,7 +195,8 @@ static int write_pins(struct ruleset *ruleset, struct error *err)
 	for (size_t i = 0; r == 0 && (pin = pins_at(ruleset->pins, i)); i++) {
 		struct datapath_key key = key_of(ruleset, DATAPATH_PIN, pin->address, 0);
 
-		if (!find_key(&ruleset->pin_keys, &key))
+		/* A pin that no rule has leaves no key, so each would start the search again. */
+		if (pins_allowed(ruleset->egress, pin->name) && !find_key(&ruleset->pin_keys, &key))
 			r = ruleset_sync_pin(ruleset, pin->address, err);
 	}
 	return r;
