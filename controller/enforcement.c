@@ -33,11 +33,19 @@ static struct survey survey_pods(const struct controller *controller, const json
 	json_t *pods = kube_cache_in(controller->caches[CACHE_PODS], kube_namespace(policy));
 	struct survey survey = { 0 };
 	const json_t *pod;
+	char first_rule[KUBE_PATH_SIZE];
 	const char *name;
 
+	text_print(first_rule, sizeof(first_rule), POLICY_RULE_ID, kube_name(policy), (size_t)0);
 	json_object_foreach(pods, name, pod) {
-		if (!counts(pod) || !policy_selects(policy, pod))
+		if (!counts(pod))
 			continue;
+		/* A narrower selector is a revocation, which the node must acknowledge. */
+		if (!policy_selects(policy, pod)) {
+			if (fleet_has_outdated_rule(controller->fleet, kube_uid(pod), first_rule))
+				note(&survey.pending, pod);
+			continue;
+		}
 		survey.n_pods++;
 		if (!pod_has_our_class(pod))
 			note(&survey.other_class, pod);
@@ -159,6 +167,12 @@ void enforcement_on_namespace(struct controller *controller, const char *namespa
 		review(controller, policy);
 }
 
+/* It may be waiting for a pod that it no longer selects. */
+static bool is_pending(const json_t *policy)
+{
+	return text_equal(json_text(kube_condition(policy, CONDITION), "reason"), "Pending");
+}
+
 void enforcement_on_pod(struct controller *controller, const json_t *old, const json_t *new)
 {
 	json_t *policies =
@@ -167,7 +181,8 @@ void enforcement_on_pod(struct controller *controller, const json_t *old, const 
 	const char *name;
 
 	json_object_foreach(policies, name, policy)
-		if ((counts(old) && policy_selects(policy, old)) ||
+		if (((counts(old) || counts(new)) && is_pending(policy)) ||
+		    (counts(old) && policy_selects(policy, old)) ||
 		    (counts(new) && policy_selects(policy, new)))
 			review(controller, policy);
 }

@@ -23,7 +23,10 @@ struct assignment {
 	struct node *node;
 	json_t *plan; /* without its generation */
 	json_int_t generation;
-	bool sent, applied;
+	bool sent, applied; /* the first, on this connection */
+	bool ever_sent;
+	json_t *outdated; /* as keys, the rule ids of the plans replaced since it was last applied
+			   */
 	char *excess;
 	struct assignment *prev, *next;
 	UT_hash_handle hh;
@@ -79,7 +82,7 @@ static void send_plan(struct channel *channel, struct assignment *assignment)
 	int r = json_object_set_new(plan, "generation", json_integer(assignment->generation));
 
 	channel_send(channel, "plan", r < 0 ? NULL : json_pack("{sO}", "plan", plan), NULL, 0);
-	assignment->sent = true;
+	assignment->sent = assignment->ever_sent = true;
 }
 
 static void catch_up(void *ctx)
@@ -195,8 +198,24 @@ static void assignment_free(struct fleet *fleet, struct assignment *assignment)
 	DL_DELETE(assignment->node->assignments, assignment);
 	release_if_unused(assignment->node);
 	json_decref(assignment->plan);
+	json_decref(assignment->outdated);
 	free(assignment->excess);
 	free(assignment);
+}
+
+static int note_outdated(struct assignment *assignment)
+{
+	const json_t *rules = json_at(assignment->plan, "egress", "rules"), *rule;
+	size_t i;
+
+	json_array_foreach(rules, i, rule) {
+		if (!assignment->outdated)
+			assignment->outdated = json_object();
+		if (json_object_set_new(assignment->outdated, json_text(rule, "id"), json_true()) <
+		    0)
+			return -ENOMEM;
+	}
+	return 0;
 }
 
 int fleet_assign(struct fleet *fleet, const char *node, json_t *plan, const char *excess)
@@ -217,6 +236,9 @@ int fleet_assign(struct fleet *fleet, const char *node, json_t *plan, const char
 	assignment->excess = take_ptr(&note);
 	if (json_equal(assignment->plan, new))
 		return 0;
+	/* What was never sent cannot be held, which also bounds the notes while a node is away. */
+	if (assignment->ever_sent && note_outdated(assignment) < 0)
+		return -ENOMEM;
 
 	json_decref(assignment->plan);
 	assignment->plan = take_ptr(&new);
@@ -224,7 +246,7 @@ int fleet_assign(struct fleet *fleet, const char *node, json_t *plan, const char
 	fleet->last_generation =
 		now_ms > fleet->last_generation ? now_ms : fleet->last_generation + 1;
 	assignment->generation = fleet->last_generation;
-	assignment->sent = assignment->applied = false;
+	assignment->sent = assignment->ever_sent = assignment->applied = false;
 	timer_start(assignment->node->send, 0);
 	return 0;
 }
@@ -251,6 +273,13 @@ bool fleet_is_applied(const struct fleet *fleet, const char *uid)
 	const struct assignment *assignment = find_assignment(fleet, uid);
 
 	return assignment && assignment->applied;
+}
+
+bool fleet_has_outdated_rule(const struct fleet *fleet, const char *uid, const char *rule_id)
+{
+	const struct assignment *assignment = find_assignment(fleet, uid);
+
+	return assignment && json_object_get(assignment->outdated, rule_id);
 }
 
 const char *fleet_excess(const struct fleet *fleet, const char *uid)
@@ -303,6 +332,7 @@ static void take_acknowledgement(struct node *node, const json_t *body)
 	    assignment->generation != json_int(body, "generation"))
 		return;
 	assignment->applied = true;
+	json_decref(take_ptr(&assignment->outdated));
 	fleet->handler->applied(fleet->ctx, json_text(assignment->plan, "namespace"),
 				json_text(assignment->plan, "name"));
 }

@@ -35,6 +35,8 @@ void fleet_drop(struct fleet *fleet, const char *uid);
 
 bool fleet_has_plan(const struct fleet *fleet, const char *uid);
 bool fleet_is_applied(const struct fleet *fleet, const char *uid);
+/* Whether the pod's node may still hold an earlier plan that has this rule. */
+bool fleet_has_outdated_rule(const struct fleet *fleet, const char *uid, const char *rule_id);
 const char *fleet_excess(const struct fleet *fleet, const char *uid);
 
 /* The node's last `status` message, or NULL. It outlasts the connection. */

@@ -189,8 +189,7 @@ int policy_compile(const char *name, const json_t *spec, json_t **ret_rules, str
 
 	rules = json_at(compiled, "allow");
 	json_array_foreach(rules, i, rule)
-		if (json_object_set_new(rule, "id",
-					json_sprintf("EgressPolicy/%s:allow[%zu]", name, i)) < 0)
+		if (json_object_set_new(rule, "id", json_sprintf(POLICY_RULE_ID, name, i)) < 0)
 			return error_oom(err);
 	r = check_as_plan(rules, err);
 	return r < 0 ? error_wrap(err, r, "spec.allow") : give(json_incref(rules), ret_rules, err);

@@ -10,6 +10,9 @@
 #include "lib/error.h"
 #include "lib/json.h"
 
+/* With the name and the index. */
+#define POLICY_RULE_ID "EgressPolicy/%s:allow[%zu]"
+
 /* The message starts with the field that is wrong. */
 int policy_compile(const char *name, const json_t *spec, json_t **ret_rules, struct error *err);
 int policy_trim(json_t *kept, const json_t *whole, const json_t *old);
