@@ -9,6 +9,8 @@
 #include <openssl/sha.h>
 
 #define SEPARATORS ", \t\r\n"
+/* The list is read for each host of each rule, while every tenant waits. */
+#define MAX_HOST_LIST 4096
 #define PLACEHOLDER_BYTES 16
 
 int credential_trim(json_t *kept, const json_t *whole, UNUSED const json_t *old)
@@ -24,6 +26,10 @@ static int check_host(const char *list, const char *host, struct error *err)
 {
 	bool covered = false;
 
+	if (strnlen(list, MAX_HOST_LIST + 1) > MAX_HOST_LIST)
+		return error_msg(err, E2BIG,
+				 "annotation " ANNOTATION_HOSTS " is longer than %d bytes",
+				 MAX_HOST_LIST);
 	while (*(list += strspn(list, SEPARATORS))) {
 		struct span entry = SPAN(list, strcspn(list, SEPARATORS));
 		char pattern[HOSTNAME_SIZE];

@@ -20,7 +20,7 @@ static json_t *with_credential(const json_t *rule, const json_t *secrets)
 	return json_object_set_new(copy, "credential", credential) < 0 ? NULL : take_ptr(&copy);
 }
 
-static int add_policy(json_t *plan, const json_t *policy, const json_t *secrets)
+static int add_policy(json_t *plan, const json_t *policy)
 {
 	json_t *rules = json_at(plan, "egress", "rules"), *env = json_at(plan, "env"), *rule;
 	size_t i;
@@ -28,9 +28,7 @@ static int add_policy(json_t *plan, const json_t *policy, const json_t *secrets)
 	json_array_foreach(json_at(policy, "rules"), i, rule) {
 		const char *variable = json_text(rule, "credential", "env");
 
-		if (json_array_append_new(rules, json_at(rule, "credential")
-							 ? with_credential(rule, secrets)
-							 : json_incref(rule)) < 0)
+		if (json_array_append_new(rules, json_incref(rule)) < 0)
 			return -ENOMEM;
 		/* The bound keeps a plan that is over the limit small enough to send. */
 		if (variable && json_object_size(env) < EGRESS_MAX_RULES &&
@@ -47,8 +45,7 @@ static int by_name(const void *a, const void *b)
 	return strcmp(kube_name(*(const json_t *const *)a), kube_name(*(const json_t *const *)b));
 }
 
-static int add_policies(json_t *plan, const json_t *pod, const json_t *policies,
-			const json_t *secrets)
+static int add_policies(json_t *plan, const json_t *pod, const json_t *policies)
 {
 	auto_free const json_t **chosen = calloc(json_object_size(policies) + 1, sizeof(*chosen));
 	const json_t *policy;
@@ -62,7 +59,19 @@ static int add_policies(json_t *plan, const json_t *pod, const json_t *policies,
 			chosen[n++] = policy;
 	qsort(chosen, n, sizeof(*chosen), by_name);
 	for (size_t i = 0; i < n; i++)
-		if (add_policy(plan, chosen[i], secrets) < 0)
+		if (add_policy(plan, chosen[i]) < 0)
+			return -ENOMEM;
+	return 0;
+}
+
+static int add_credentials(json_t *rules, const json_t *secrets)
+{
+	json_t *rule;
+	size_t i;
+
+	json_array_foreach(rules, i, rule)
+		if (json_at(rule, "credential") &&
+		    json_array_set_new(rules, i, with_credential(rule, secrets)) < 0)
 			return -ENOMEM;
 	return 0;
 }
@@ -87,9 +96,14 @@ json_t *plan_compile(const json_t *pod, const json_t *policies, const json_t *se
 
 	excess->code = 0;
 	if (json_object_update(plan, json_at(pod, "shape")) < 0 ||
-	    add_policies(plan, pod, policies, secrets) < 0)
+	    add_policies(plan, pod, policies) < 0)
 		return NULL;
-	r = check_limits(json_at(plan, "egress"), excess);
+	/* Counted first: a tenant can write any number, and each credential costs a copy. */
+	r = egress_check_counts(json_at(plan, "egress", "rules"), excess);
+	if (r == 0)
+		r = add_credentials(json_at(plan, "egress", "rules"), secrets);
+	if (r == 0)
+		r = check_limits(json_at(plan, "egress"), excess);
 	if (r == -ENOMEM)
 		return NULL;
 	if (r < 0)

@@ -285,8 +285,7 @@ static int parse_rule(json_t *json, void *element, struct error *err)
 	return 0;
 }
 
-/* Before anything is allocated for them. */
-static int check_limits(json_t *rules, struct error *err)
+int egress_check_counts(json_t *rules, struct error *err)
 {
 	size_t n_hosts = 0, n_cidrs = 0, i;
 	json_t *rule;
@@ -317,7 +316,7 @@ int egress_parse(json_t *json, struct egress **ret, struct error *err)
 	egress->source = json_incref(json);
 	r = json ? check_fields(json, FIELDS("rules"), err) : 0;
 	if (r == 0)
-		r = check_limits(json_at(json, "rules"), err);
+		r = egress_check_counts(json_at(json, "rules"), err);
 	if (r == 0)
 		r = PARSE_LIST(json, egress, rules, parse_rule, err);
 	if (r < 0)

@@ -66,6 +66,8 @@ bool egress_rule_has_host(const struct egress_rule *rule, const char *name);
 bool egress_rule_has_address(const struct egress_rule *rule, uint32_t address);
 bool egress_rule_has_port(const struct egress_rule *rule, uint16_t port);
 
+/* The limits on a list of rules, which egress_parse() checks before it spends anything on them. */
+int egress_check_counts(json_t *rules, struct error *err);
 /* The checks that egress_parse() makes of single values. The message gives the right form. */
 int egress_parse_cidr(const char *text, struct address_range *ret, struct error *err);
 int egress_check_method(const char *method, struct error *err);

@@ -141,6 +141,55 @@ static void a_plan_over_the_limit_has_no_rules(UNUSED void **state)
 	}
 }
 
+static json_t *secrets_with(size_t list_len, size_t token_len)
+{
+	auto_free char *list = text_format("%-*s", (int)list_len, "a.test");
+	auto_free char *token = text_format("%0*d", (int)token_len, 0);
+
+	return json_pack("{s{s{s{ss} s{ss}} s{so}}}", "s", "metadata", "labels",
+			 "sunaba.dev/credential", "true", "annotations", "sunaba.dev/hosts", list,
+			 "data", "k", kube_bytes_encode(span_from(token)));
+}
+
+static void a_secrets_list_of_hosts_is_bounded(UNUSED void **state)
+{
+	auto_json json_t *rule =
+		parse("{'hosts':['a.test'],'credential':{'secret':'s','key':'k'}}");
+	auto_json json_t *fits = secrets_with(4096, 8), *too_long = secrets_with(4097, 8);
+	auto_json json_t *bearer = NULL;
+	struct error err;
+
+	assert_int_equal(credential_resolve(rule, too_long, &bearer, &err), -E2BIG);
+	assert_int_equal(credential_resolve(rule, fits, &bearer, &err), 0);
+}
+
+static size_t allocated;
+
+static void *counting_malloc(size_t size)
+{
+	allocated += size;
+	return malloc(size);
+}
+
+static void rules_over_the_limit_get_no_copy_of_their_secret(UNUSED void **state)
+{
+	auto_json json_t *policies = json_object(), *secrets = secrets_with(8, 16000), *plan = NULL;
+	struct error excess;
+
+	for (int n = 0; n < 300; n++) {
+		auto_free char *name = text_format("p%d", n);
+
+		json_object_set_new(policies, name,
+				    policy(name, "", "{'hosts':['a.test']," CREDENTIAL "}", NULL));
+	}
+	json_set_alloc_funcs(counting_malloc, free);
+	plan = compile(policies, secrets, &excess);
+	json_set_alloc_funcs(malloc, free);
+	assert_int_equal(excess.code, E2BIG);
+	assert_json(json_at(plan, "egress"), "{'rules':[]}");
+	assert_in_range(allocated, 1, 1 << 20);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -148,6 +197,8 @@ int main(void)
 		cmocka_unit_test(a_credential_needs_its_owners_consent_and_a_clean_value),
 		cmocka_unit_test(an_invalid_policy_names_the_field_and_keeps_its_rules),
 		cmocka_unit_test(a_plan_over_the_limit_has_no_rules),
+		cmocka_unit_test(a_secrets_list_of_hosts_is_bounded),
+		cmocka_unit_test(rules_over_the_limit_get_no_copy_of_their_secret),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
