@@ -1,7 +1,7 @@
 /* The server that nodes dial: TLS, proof of identity and keep-alives. See docs/protocols.md. */
 #pragma once
 
-#include "controller/certificate.h"
+#include "lib/certificate.h"
 #include "lib/channel.h"
 #include "lib/kube/client.h"
 

@@ -97,12 +97,13 @@ static inline bool datapath_is_unicast(__u32 address)
 	       address != 0xffffffff;
 }
 
-/* Addresses that no rule opens. */
+/* Addresses that no rule opens, in the filter or in the proxy. */
 static inline bool datapath_is_closed(__u32 address)
 {
-	return !datapath_is_unicast(address) ||
-	       address >> 16 == 0xa9fe || /* link-local, where most clouds keep their metadata */
-	       address == 0x646464c8 ||	  /* 100.100.100.200, Alibaba's */
-	       address == 0xa83f8110 ||	  /* 168.63.129.16, Azure's */
-	       address == 0xc00000c0;	  /* 192.0.0.192, Oracle's */
+	return !datapath_is_unicast(address) || address >> 28 == 0xf || /* reserved */
+	       address >> 16 == 0xa9fe ||  /* link-local, where most clouds keep their metadata */
+	       address == 0x646464c8 ||	   /* 100.100.100.200, Alibaba's */
+	       address == 0xa83f8110 ||	   /* 168.63.129.16, Azure's */
+	       address >> 8 == 0xc00000 || /* 192.0.0.0/24: protocol use, and Oracle's */
+	       address >> 8 == 0xc05863;   /* 192.88.99.0/24: 6to4 relays */
 }

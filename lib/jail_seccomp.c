@@ -52,7 +52,7 @@ int jail_seccomp_load(struct error *err)
 		r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, allowed[i], 0);
 	for (size_t i = 0; r == 0 && i < ARRAY_SIZE(allowed_prctls); i++)
 		r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SYS_prctl, 1,
-				     SCMP_A0(SCMP_CMP_EQ, allowed_prctls[i]));
+				     SCMP_A0(SCMP_CMP_EQ, allowed_prctls[i], 0));
 	/* Threads only. A filter cannot read clone3()'s flags, and glibc falls back on clone(). */
 	if (r == 0)
 		r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SYS_clone, 1,

@@ -224,8 +224,9 @@ static void overlapping_rules_match_exactly(UNUSED void **state)
 	assert_admitted(pod.network, "203.0.113.7", 1000);
 	assert_admitted(pod.network, "203.0.113.7", 65535);
 	assert_admitted(pod.network, "203.0.113.255", 2500);
-	assert_admitted(pod.network, "255.255.255.254", 65535);
-	assert_refused(pod.network, "255.255.255.251", 65535);
+	/* The range that ends at the last address does not wrap around, and is closed itself. */
+	assert_refused(pod.network, "198.51.100.1", 65535);
+	assert_refused(pod.network, "255.255.255.254", 65535);
 	assert_refused(pod.network, "203.0.113.8", 65535);
 	assert_refused(pod.network, "203.0.113.7", 999);
 	assert_refused(pod.network, "203.0.113.7", 2501);

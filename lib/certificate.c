@@ -1,12 +1,12 @@
-#include "controller/certificate.h"
+#include "lib/certificate.h"
 
 #include "lib/text.h"
 
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 
-/* Allows for clocks that run behind ours. */
-#define BACKDATE_S 3600
+/* Allows for clocks that run behind ours, as a guest's can after a restore. */
+#define BACKDATE_S (24 * 60 * 60)
 #define SERIAL_BITS 127
 #define MAX_COMMON_NAME 64
 
@@ -68,21 +68,32 @@ static bool set_subject(X509 *certificate, const char *name)
 					  (int)strnlen(name, MAX_COMMON_NAME), -1, 0);
 }
 
-int identity_issue(enum certificate_role role, const char *name, int64_t lifetime_s,
-		   const struct identity *issuer, struct identity *ret, struct error *err)
+X509 *certificate_issue(enum certificate_role role, const char *name, int64_t lifetime_s,
+			EVP_PKEY *key, const struct identity *issuer)
 {
-	auto_identity struct identity new = { X509_new(), EVP_EC_gen("P-256") };
-	X509 *certificate = new.certificate;
+	auto_with(X509_free) X509 *certificate = X509_new();
+	const struct identity self = { certificate, key };
 
 	if (!issuer)
-		issuer = &new;
-	if (!certificate || !new.key || !X509_set_version(certificate, X509_VERSION_3) ||
-	    !set_subject(certificate, name) || !X509_set_pubkey(certificate, new.key) ||
+		issuer = &self;
+	if (!certificate || !key || !X509_set_version(certificate, X509_VERSION_3) ||
+	    !set_subject(certificate, name) || !X509_set_pubkey(certificate, key) ||
 	    !X509_set_issuer_name(certificate, X509_get_subject_name(issuer->certificate)) ||
 	    !X509_gmtime_adj(X509_getm_notBefore(certificate), -BACKDATE_S) ||
 	    !X509_gmtime_adj(X509_getm_notAfter(certificate), lifetime_s) ||
 	    !add_extensions(certificate, issuer->certificate, role, name) ||
 	    !X509_sign(certificate, issuer->key, EVP_sha256()))
+		return NULL;
+	return take_ptr(&certificate);
+}
+
+int identity_issue(enum certificate_role role, const char *name, int64_t lifetime_s,
+		   const struct identity *issuer, struct identity *ret, struct error *err)
+{
+	auto_identity struct identity new = { .key = EVP_EC_gen("P-256") };
+
+	new.certificate = certificate_issue(role, name, lifetime_s, new.key, issuer);
+	if (!new.certificate)
 		return tls_error(err, "issue a certificate for %s", name);
 	hand_over(&new, ret);
 	return 0;

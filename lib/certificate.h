@@ -15,7 +15,13 @@ enum certificate_role {
 	CERTIFICATE_SERVER,	  /* for the name, as a DNS name */
 };
 
-/* The issuer is NULL for a root. */
+/*
+ * The issuer is NULL for a root. A server's name must be canonical, so that it holds nothing that
+ * OpenSSL's extension syntax would interpret. Returns NULL with the cause in OpenSSL's queue.
+ */
+X509 *certificate_issue(enum certificate_role role, const char *name, int64_t lifetime_s,
+			EVP_PKEY *key, const struct identity *issuer);
+/* The same, for a new key. */
 int identity_issue(enum certificate_role role, const char *name, int64_t lifetime_s,
 		   const struct identity *issuer, struct identity *ret, struct error *err);
 /* Refuses what is not a current CA certificate with its own key. */
