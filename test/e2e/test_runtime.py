@@ -11,7 +11,7 @@ import pytest
 
 from harness import BUSYBOX, TOOLS, Pod, eventually, manifests
 from harness.internet import sha256
-from harness.vm import Vm, status
+from harness.vm import SHIM, Vm, status
 
 SEQUENCE = "".join(f"{number}\n" for number in range(1, 200_001))
 
@@ -135,6 +135,24 @@ def test_a_memory_hog_is_oom_killed(start):
     assert (end["exitCode"], end["reason"]) == (137, "OOMKilled")
 
 
+@pytest.mark.slow
+def test_a_guest_that_fills_its_memory_stays_within_its_pod(cluster, start):
+    # 448Mi gets the most memory beyond its limit, and so leaves QEMU the least.
+    limits = {"resources": {"limits": {"memory": "448Mi"}}}
+    pod = ready(start(container=limits))
+    vm = Vm(cluster.node, pod)
+    pod.sh("dd if=/dev/zero of=/a bs=1M count=900; cat /a /a >/dev/null", timeout=900)
+    assert int(status(vm.vmm)["RssAnon"].split()[0]) > 448 << 10
+    assert pod.get()["status"]["phase"] == "Running"
+
+
+def test_a_vm_is_no_larger_than_its_node(start):
+    resources = {"limits": {"cpu": "128"}, "requests": {"cpu": "10m"}}
+    pod = start("nproc", container={"resources": resources})
+    assert ending(pod)["exitCode"] == 0
+    assert int(pod.logs()) == min(os.cpu_count(), 128)
+
+
 def test_a_container_restarts_in_the_same_vm_with_a_clean_root(start):
     script = "test ! -e /mark; touch /mark; echo run >>/work/runs; [ $(wc -l </work/runs) = 2 ]"
     spec = {"restartPolicy": "OnFailure", "volumes": [{"name": "work", "emptyDir": {}}]}
@@ -248,6 +266,10 @@ def test_the_vmm_is_jailed(cluster, box, start):
     assert "/runtimes/" in next(mount[3] for mount in mounts if mount[4] == "/")
     assert not any(mount[4] in ("/proc", "/sys") for mount in mounts)
 
+    limits = (vm.vmm.proc / "limits").read_text().splitlines()
+    assert "unlimited" not in next(line for line in limits if line.startswith("Max file size"))
+    assert (vm.vmm.proc / "oom_score_adj").read_text() == "1000\n", "as for a BestEffort container"
+
     cgroups = (vm.vmm.proc / "cgroup").read_text().splitlines()
     memory = next((line for line in cgroups if ":memory:" in line), cgroups[-1])
     assert f"pod{box.uid}/{vm.sandbox_id}" in memory
@@ -265,6 +287,15 @@ def test_a_pod_whose_vm_dies_fails_and_leaves_nothing(cluster, start, victim, si
 
     pod.namespace.delete("pod", pod.name)
     vm.wait_until_gone()
+
+
+def test_a_task_that_containerd_gives_up_is_ended(cluster, start):
+    pod = ready(start())
+    task = pod.get()["status"]["containerStatuses"][0]["containerID"].removeprefix("containerd://")
+    bundle = f"/run/containerd/io.containerd.runtime.v2.task/k8s.io/{task}"
+    shim = (f"/var/lib/sunaba/bin/{SHIM}", "-namespace", "k8s.io", "-id", task, "delete")
+    cluster.run("env", f"--chdir={bundle}", *shim)
+    assert ending(pod)["exitCode"] == 137
 
 
 def test_a_pod_outlives_containerd(cluster, start):
