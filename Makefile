@@ -152,11 +152,13 @@ lint-mypy:
 lint-shell:
 	shellcheck -x $(call SCRIPTS,(ba)?sh)
 
+# The analyzer's default budget for one function is 225,000 states, which takes minutes in all.
+TIDY_FLAGS = -fno-caret-diagnostics -Xclang -analyzer-config -Xclang max-nodes=30000
 # The object stands for the file's headers, and proves that it compiles.
 $(B)/tidy/%.ok: $(B)/san/%.o .clang-tidy
-	$(call say,TIDY) clang-tidy --quiet $*.c -- $(SOURCE_FLAGS) -fno-caret-diagnostics && touch $@
+	$(call say,TIDY) clang-tidy --quiet $*.c -- $(SOURCE_FLAGS) $(TIDY_FLAGS) && touch $@
 $(B)/tidy/proxy/bpf/%.ok: $(B)/bpf/%.o .clang-tidy
-	$(call say,TIDY) clang-tidy --quiet proxy/bpf/$*.c -- $(BPF_FLAGS) -fno-caret-diagnostics && touch $@
+	$(call say,TIDY) clang-tidy --quiet proxy/bpf/$*.c -- $(BPF_FLAGS) $(TIDY_FLAGS) && touch $@
 
 format:
 	clang-format -i $(C_FILES)

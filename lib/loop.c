@@ -1,10 +1,12 @@
 #include "lib/loop.h"
 
 #include <signal.h>
+#include <sys/socket.h>
 #include <uv.h>
 
 struct watch {
 	uv_poll_t handle;
+	int fd;
 	unsigned events;
 	watch_fn *fn;
 	void *ctx;
@@ -78,6 +80,14 @@ static void on_poll(uv_poll_t *handle, int status, int ready)
 		watch_set(watch, events);
 	}
 	watch->fn(watch->ctx, events);
+
+	/*
+	 * A socket can also have an entry on its error queue, which no read removes, and which
+	 * would wake us for ever. Linux leaves one on a connection that was refused and then went
+	 * through.
+	 */
+	if (status < 0 && !uv_is_closing((uv_handle_t *)handle))
+		recv(watch->fd, NULL, 0, MSG_ERRQUEUE | MSG_PEEK | MSG_DONTWAIT);
 }
 
 struct watch *watch_new(int fd, watch_fn *fn, void *ctx)
@@ -86,6 +96,7 @@ struct watch *watch_new(int fd, watch_fn *fn, void *ctx)
 
 	if (!watch || uv_poll_init(uv_default_loop(), &watch->handle, fd) < 0)
 		return NULL;
+	watch->fd = fd;
 	watch->fn = fn;
 	watch->ctx = ctx;
 	return take_ptr(&watch);

@@ -19,7 +19,7 @@ struct parcel {
 	uint64_t position;
 	int fds[STREAM_MAX_FDS];
 	size_t n_fds;
-	struct parcel *prev, *next;
+	struct parcel *next;
 };
 
 union fd_control {
@@ -52,7 +52,7 @@ static void drop_first_parcel(struct stream *stream)
 {
 	struct parcel *parcel = stream->parcels;
 
-	DL_DELETE(stream->parcels, parcel);
+	stream->parcels = parcel->next;
 	stream->n_parcel_fds -= parcel->n_fds;
 	for (size_t i = 0; i < parcel->n_fds; i++)
 		close(parcel->fds[i]);
@@ -326,7 +326,7 @@ static int queue_fds(struct stream *stream, const int *fds, size_t n_fds, struct
 	if (!parcel)
 		return error_oom(err);
 	parcel->position = stream->written + stream->output.len;
-	DL_APPEND(stream->parcels, parcel);
+	LL_APPEND(stream->parcels, parcel);
 	for (size_t i = 0; i < n_fds; i++) {
 		int fd = fcntl(fds[i], F_DUPFD_CLOEXEC, 0);
 

@@ -1,9 +1,10 @@
-/* Errors, text, buffers, the clock and the log. */
+/* Errors, text, buffers, the clock, the log and the loop. */
 #include "lib/error.h"
 #include "lib/log.h"
 #include "lib/text.h"
 #include "test/unit/peer.h"
 
+#include <netinet/in.h>
 #include <stdio.h>
 #include <time.h>
 
@@ -85,6 +86,37 @@ static void no_text_forges_a_log_line(UNUSED void **state)
 	close(pair[1]);
 }
 
+static int wakeups;
+
+static void read_one(void *fd, UNUSED unsigned events)
+{
+	char byte;
+
+	wakeups++;
+	assert_true(read(*(int *)fd, &byte, 1) < 0);
+}
+
+static void a_queued_socket_error_does_not_spin_the_loop(UNUSED void **state)
+{
+	struct sockaddr_in address = { .sin_family = AF_INET,
+				       .sin_addr = { htonl(INADDR_LOOPBACK) } };
+	auto_close int fd = socket(AF_INET, SOCK_DGRAM, 0), deaf = socket(AF_INET, SOCK_DGRAM, 0);
+	auto_with(watch_free) struct watch *watch = watch_new(fd, read_one, &fd);
+	struct sockaddr *generic = (struct sockaddr *)&address;
+
+	/* Connected to itself, it holds the port and refuses everyone else. */
+	assert_int_equal(bind(deaf, generic, sizeof(address)), 0);
+	assert_int_equal(getsockname(deaf, generic, &(socklen_t){ sizeof(address) }), 0);
+	assert_int_equal(connect(deaf, generic, sizeof(address)), 0);
+	assert_int_equal(setsockopt(fd, IPPROTO_IP, IP_RECVERR, &(int){ 1 }, sizeof(int)), 0);
+	assert_int_equal(sendto(fd, "", 1, 0, generic, sizeof(address)), 1);
+
+	watch_set(watch, WATCH_READ);
+	run_until(wakeups > 0);
+	run_a_while();
+	assert_int_equal(wakeups, 1);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -93,7 +125,8 @@ int main(void)
 		cmocka_unit_test(a_buffer_is_a_queue),
 		cmocka_unit_test(times_agree_with_the_c_library),
 		cmocka_unit_test(no_text_forges_a_log_line),
+		cmocka_unit_test(a_queued_socket_error_does_not_spin_the_loop),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return cmocka_run_group_tests(tests, NULL, settle);
 }

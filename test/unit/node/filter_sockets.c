@@ -2,6 +2,9 @@
 #include "test/unit/node/fixture.h"
 #include "test/unit/node/guest.h"
 
+#include <linux/if_tun.h>
+#include <sys/ioctl.h>
+
 #define PATIENCE_MS 10000
 
 static struct guest guest;

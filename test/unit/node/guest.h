@@ -1,6 +1,7 @@
 /* A guest with a real TCP stack: another namespace, whose tap a thread joins to the pod's. */
 #pragma once
 
+#include "lib/tap.h"
 #include "test/unit/node/rig.h"
 
 #include <poll.h>
@@ -31,16 +32,14 @@ static inline void *guest_carry_frames(void *ctx)
 static inline int guest_configure(void *ctx, struct error *err)
 {
 	static const uint8_t mac[] = { GUEST_MAC_BYTES };
-	struct network own = { .index = 2 };
+	const unsigned index = 2;
 	struct guest *guest = ctx;
 	auto_close int fd = -1;
 	unsigned link = 0;
 
-	must(open_tap(&own, err));
-	guest->tap = own.tap;
+	must(tap_open(DATAPATH_TAP_NAME, index, &guest->tap, err));
 	must(netlink_open(&fd, err));
-	must(netlink_set_link(fd, own.index, &(struct netlink_link){ .up = true, .mac = mac },
-			      err));
+	must(netlink_set_link(fd, index, &(struct netlink_link){ .up = true, .mac = mac }, err));
 	must(netlink_find_link(fd, mac, &link, err));
 	must(netlink_add_address(fd, link, GUEST_ADDRESS_HOST_ORDER, GUEST_PREFIX_LENGTH, err));
 	return netlink_add_route(
