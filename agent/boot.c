@@ -74,6 +74,9 @@ static int load_module(struct span file, struct error *err)
 	/* The bus is empty at boot, and disks are announced as they come. */
 	const char *parameters = span_equal(file, span_from("scsi_mod.ko")) ? "scan=manual" : "";
 
+	/* Loading a driver waits for its probes, so the first disk is ready before any save. */
+	if (span_equal(file, span_from("sd_mod.ko")))
+		storage_scan(GUEST_FIRST_LUN);
 	if (fd < 0 || syscall(SYS_finit_module, fd, parameters, 0) < 0)
 		return error_set(err, errno, "load %.*s", SPAN_ARG(file));
 	return 0;

@@ -117,6 +117,14 @@ static int mount_own(struct storage *storage, const Grpc__Storage *entry, const 
 			entry->mount_point, err);
 }
 
+void storage_scan(unsigned lun)
+{
+	char address[32];
+
+	snprintf(address, sizeof(address), "0 0 %u", lun);
+	fs_set(AT_FDCWD, "/sys/class/scsi_host/host0/scan", address, NULL);
+}
+
 /* -EAGAIN until the disk has arrived. */
 static int add_disk(struct storage *storage, const Grpc__Storage *entry, struct error *err)
 {
@@ -130,13 +138,9 @@ static int add_disk(struct storage *storage, const Grpc__Storage *entry, struct 
 	if (!lun_text || text_to_uint(span_from(lun_text), MAX_LUN, &lun) < 0)
 		return error_msg(err, EINVAL, "SCSI address \"%s\" is not 0:LUN", entry->source);
 	snprintf(path, sizeof(path), "/sys/bus/scsi/devices/0:0:0:%u", (unsigned)lun);
-	if (!storage->devices && access(path, F_OK) < 0) {
-		/* No event announces a disk that was attached while the VM was stopped. */
-		char address[32];
-
-		snprintf(address, sizeof(address), "0 0 %u", (unsigned)lun);
-		fs_set(AT_FDCWD, "/sys/class/scsi_host/host0/scan", address, NULL);
-	}
+	/* No event announces a disk that was attached while the VM was stopped. */
+	if (!storage->devices && access(path, F_OK) < 0)
+		storage_scan(lun);
 
 	snprintf(path, sizeof(path), "/sys/bus/scsi/devices/0:0:0:%u/block", (unsigned)lun);
 	names = fs_open_dir(AT_FDCWD, path);

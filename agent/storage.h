@@ -29,3 +29,6 @@ void storage_free(struct storage *storage);
 
 /* Reads what a first container will need of the disk into memory, and leaves nothing unwritten. */
 int storage_prepare_template(struct error *err);
+
+/* Has the kernel look for a SCSI disk. */
+void storage_scan(unsigned lun);

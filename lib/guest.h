@@ -19,6 +19,12 @@
 /* The most stdio or file data in one message. */
 #define GUEST_CHUNK_SIZE (64 * 1024)
 
+/*
+ * Images are SCSI disks of target 0. This one is there from the start, empty, since discovering a
+ * disk would be a good part of a clone's start-up. The others are hot-added.
+ */
+#define GUEST_FIRST_LUN 1
+
 /* The pod's writable disk, which the agent mounts at boot. */
 #define GUEST_DISK "/run/sunaba/disk"
 /* The tmpfs that CopyFile writes to, at the path that Kata uses. */

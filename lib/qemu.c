@@ -8,6 +8,7 @@
 #include "lib/vmm.h"
 
 #include "lib/fs.h"
+#include "lib/guest.h"
 #include "lib/jail.h"
 #include "lib/log.h"
 #include "lib/qemu_command.h"
@@ -246,10 +247,21 @@ void vmm_add_image(struct vmm *vmm, int fd, unsigned lun)
 		    json_pack("{ss ss ss sb ss}", "driver", "file", "node-name", name, "filename",
 			      path, "read-only", true, "locking", "off"),
 		    -1);
-	qmp_execute(vmm->monitor, "device_add",
-		    json_pack("{ss ss ss si si}", "driver", "scsi-hd", "bus", "images.0", "drive",
-			      name, "scsi-id", 0, "lun", lun),
-		    -1);
+	if (lun == GUEST_FIRST_LUN)
+		qmp_execute(vmm->monitor, "blockdev-reopen",
+			    json_pack("{s[{ss ss ss sb}]}", "options", "driver", "raw", "node-name",
+				      QEMU_FIRST_IMAGE, "file", name, "read-only", true),
+			    -1);
+	else
+		qmp_execute(vmm->monitor, "device_add",
+			    json_pack("{ss ss ss si si}", "driver", "scsi-hd", "bus", "images.0",
+				      "drive", name, "scsi-id", 0, "lun", lun),
+			    -1);
+}
+
+bool vmm_busy(const struct vmm *vmm)
+{
+	return qmp_busy(vmm->monitor);
 }
 
 void vmm_save(struct vmm *vmm)

@@ -5,7 +5,14 @@
 #include <time.h>
 #include <x86intrin.h>
 
-#define KERNEL_ARGUMENTS "console=ttyS0 quiet panic=-1 reboot=t"
+/* No policy is ever loaded for the other security modules, but their hooks would run. */
+#define KERNEL_ARGUMENTS "console=ttyS0 quiet panic=-1 reboot=t lsm=landlock,yama audit=0"
+/* Under emulation, which protects nothing anyway, each of these costs more than it does natively.
+ */
+#define EMULATED_ARGUMENTS                                                                   \
+	" mitigations=off init_on_alloc=0 hardened_usercopy=off randomize_kstack_offset=off" \
+	" page_alloc.shuffle=0 psi=0 debugfs=off nosoftlockup tsc=reliable"
+#define EMULATED_CPU "max,-la57,-smap,-erms,-fsrm,-pku,-pks"
 #define TRANSLATION_CACHE_MIB 64
 
 #define add(argv, option, ...)                \
@@ -56,7 +63,7 @@ static void add_machine(struct strv *argv, const struct machine *machine, bool b
 		add(argv, "-cpu", "host,-vmx,-svm");
 	} else {
 		add(argv, "-accel", "tcg,tb-size=%d", TRANSLATION_CACHE_MIB);
-		add(argv, "-cpu", "max");
+		add(argv, "-cpu", EMULATED_CPU);
 	}
 	add(argv, "-smp", "%u", machine->cpus);
 	add(argv, "-m", "%u", machine->memory_mib);
@@ -90,6 +97,13 @@ static void add_devices(struct strv *argv)
 	    TEMPLATE_DISK);
 	add(argv, "-device", "virtio-blk-device,drive=disk");
 	add(argv, "-device", "virtio-scsi-device,id=images");
+	/* It is larger than any image, so the guest need not be told when one takes its place. */
+	add(argv, "-blockdev",
+	    "raw,node-name=%s,read-only=on,file.driver=null-co,file.size=1099511627776,file.read-"
+	    "zeroes=on",
+	    QEMU_FIRST_IMAGE);
+	add(argv, "-device", "scsi-hd,bus=images.0,drive=%s,scsi-id=0,lun=%d", QEMU_FIRST_IMAGE,
+	    GUEST_FIRST_LUN);
 
 	add(argv, "-netdev", "tap,id=net,fd=%d", QEMU_TAP);
 	add(argv, "-device", "virtio-net-device,netdev=net,mac=%s", GUEST_MAC);
@@ -116,7 +130,7 @@ int qemu_command(const struct machine *machine, bool boot, struct strv *argv)
 	if (machine->accelerator == ACCELERATOR_KVM)
 		add(argv, "-append", KERNEL_ARGUMENTS);
 	else
-		add(argv, "-append", KERNEL_ARGUMENTS " tsc=reliable tsc_early_khz=%u",
+		add(argv, "-append", KERNEL_ARGUMENTS EMULATED_ARGUMENTS " tsc_early_khz=%u",
 		    host_tsc_khz());
 	return argv->failed ? -ENOMEM : 0;
 }

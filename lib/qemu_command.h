@@ -4,6 +4,9 @@
 #include "lib/machine.h"
 #include "lib/text.h"
 
+/* The block node behind the disk at GUEST_FIRST_LUN. */
+#define QEMU_FIRST_IMAGE "first"
+
 /* The descriptors that QEMU starts with. */
 enum qemu_fd {
 	QEMU_STDIN,

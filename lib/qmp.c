@@ -9,6 +9,7 @@ struct qmp {
 	struct stream *stream;
 	const struct qmp_handler *handler;
 	void *ctx;
+	unsigned unanswered;
 };
 
 static ssize_t on_input(void *ctx, struct span bytes, struct error *err)
@@ -28,6 +29,8 @@ static ssize_t on_input(void *ctx, struct span bytes, struct error *err)
 	event = json_text(message, "event");
 	command = json_text(message, "id");
 	cause = json_text(message, "error", "desc");
+	if (command && qmp->unanswered > 0)
+		qmp->unanswered--;
 	if (event) {
 		qmp->handler->event(qmp->ctx, event, json_at(message, "data"));
 	} else if (cause) {
@@ -59,7 +62,7 @@ struct qmp *qmp_new(int fd, const struct qmp_handler *handler, void *ctx)
 		close(fd);
 		return NULL;
 	}
-	*qmp = (struct qmp){ stream_new(fd, &stream_handler, qmp), handler, ctx };
+	*qmp = (struct qmp){ stream_new(fd, &stream_handler, qmp), handler, ctx, 0 };
 	if (!qmp->stream)
 		return NULL;
 	qmp_execute(qmp, "qmp_capabilities", json_object(), -1);
@@ -86,5 +89,11 @@ void qmp_execute(struct qmp *qmp, const char *command, json_t *arguments, int fd
 		stream_fail(qmp->stream, &err);
 		return;
 	}
+	qmp->unanswered++;
 	stream_write_fds(qmp->stream, buf_span(&text), &fd, fd >= 0);
+}
+
+bool qmp_busy(const struct qmp *qmp)
+{
+	return qmp->unanswered > 0;
 }

@@ -20,3 +20,5 @@ void qmp_free(struct qmp *qmp);
 
 /* Takes the reference to the arguments. A copy of fd, unless negative, goes with the command. */
 void qmp_execute(struct qmp *qmp, const char *command, json_t *arguments, int fd);
+/* Whether a command has yet to be answered. */
+bool qmp_busy(const struct qmp *qmp);

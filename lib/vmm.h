@@ -40,8 +40,9 @@ DEFINE_CLEANUP(struct vmm *, vmm_free)
 
 /* The host's end of a serial port. */
 int vmm_take_port(struct vmm *vmm, enum vmm_port port);
-/* Hot-adds a read-only disk at SCSI target 0 and a LUN from 1 to VMM_MAX_IMAGES. */
+/* Gives the guest a read-only disk at a LUN from 1 to VMM_MAX_IMAGES, once vmm_busy() is false. */
 void vmm_add_image(struct vmm *vmm, int fd, unsigned lun);
+bool vmm_busy(const struct vmm *vmm);
 /* Best effort: going lower takes CAP_SYS_RESOURCE. */
 void vmm_set_oom_score(struct vmm *vmm, int score);
 /* Completes the template of a VM that was booted, and ends it. */

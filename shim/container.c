@@ -10,11 +10,14 @@
 #include <fcntl.h>
 #include <utlist.h>
 
+#define VMM_POLL_MS 5
+
 DEFINE_CLEANUP(struct container *, container_free)
 
 static void stop_creating(struct container *container)
 {
 	batch_cancel(&container->files);
+	timer_free(take_ptr(&container->retry));
 	spec_done(&container->spec);
 	json_decref(take_ptr(&container->config));
 	if (container->first) {
@@ -72,21 +75,33 @@ static void on_agent_created(void *container, UNUSED const void *response,
 	container_created(container, failure);
 }
 
-static void on_files_copied(void *ctx, const struct error *failure)
+static void create_in_guest(void *ctx)
 {
 	struct container *container = ctx;
 	struct pod *pod = container->first->pod;
 	struct error err;
 
-	if (failure) {
-		container_created(container, failure);
+	/* The VMM is nearly always done with the image by the time that the guest has the files. */
+	if (vmm_busy(pod->vmm)) {
+		timer_start(container->retry, VMM_POLL_MS);
 		return;
 	}
-	json_object_update(pod->copied, container->spec.copied);
 	container->in_guest = true;
 	if (guest_call(pod->guest, "CreateContainer", container->spec.request, GUEST_TIMEOUT_MS,
 		       on_agent_created, container, &err) < 0)
 		container_created(container, &err);
+}
+
+static void on_files_copied(void *ctx, const struct error *failure)
+{
+	struct container *container = ctx;
+
+	if (failure) {
+		container_created(container, failure);
+		return;
+	}
+	json_object_update(container->first->pod->copied, container->spec.copied);
+	create_in_guest(container);
 }
 
 static void on_image(void *ctx, const char *directory, int *hold, const struct error *failure)
@@ -125,6 +140,9 @@ static int begin(struct container *container, const Task__CreateRequest *request
 	if (r < 0)
 		return r;
 	container->config = json_incref(config);
+	container->retry = timer_new(create_in_guest, container);
+	if (!container->retry)
+		return error_oom(err);
 	mounts = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC);
 	if (mounts < 0)
 		return error_set(err, errno, "open the mount namespace");

@@ -15,6 +15,7 @@ struct container {
 	json_t *config;
 	struct container_spec spec;
 	struct batch files;
+	struct timer *retry;
 
 	bool in_guest;
 };
