@@ -12,7 +12,8 @@ static void install(const char *pem)
 	put_file("public", "public", 0644);
 	assert_int_equal(trust_set_roots(pem, NULL), 0);
 	assert_int_equal(trust_install(root, "public", NULL), 0);
-	clearenv();
+	unsetenv("SSL_CERT_FILE");
+	unsetenv("NODE_EXTRA_CA_CERTS");
 	setenv("PIP_CERT", "/mine", true);
 	assert_int_equal(trust_set_environment(root, NULL), 0);
 }
