@@ -10,7 +10,7 @@
 #include <fcntl.h>
 #include <utlist.h>
 
-#define VMM_POLL_MS 5
+#define SETTLE_POLL_MS 2
 
 DEFINE_CLEANUP(struct container *, container_free)
 
@@ -81,9 +81,9 @@ static void create_in_guest(void *ctx)
 	struct pod *pod = container->first->pod;
 	struct error err;
 
-	/* The VMM is nearly always done with the image by the time that the guest has the files. */
-	if (vmm_busy(pod->vmm)) {
-		timer_start(container->retry, VMM_POLL_MS);
+	/* It nearly always is, by the time that the guest has the files. */
+	if (!pod_is_settled(pod)) {
+		timer_start(container->retry, SETTLE_POLL_MS);
 		return;
 	}
 	container->in_guest = true;

@@ -7,6 +7,9 @@
  *   restore     a jailed VMM maps it, with a disk of its own
  *   set-up      the guest gets the time, entropy, addresses and roots
  *
+ * containerd hears of the start once the guest answers, and prepares the first container during
+ * the set-up. pod_is_settled() holds that container back until the set-up has succeeded.
+ *
  * It stops by one path, whatever the cause and however far it got.
  */
 #include "shim/pod.h"
@@ -106,16 +109,10 @@ static void fail_setup(struct pod *pod, const struct error *why)
 	pod_stop(pod, &failure);
 }
 
-static void on_set_up(void *ctx, const struct error *failure)
+static void on_set_up(void *pod, const struct error *failure)
 {
-	struct pod *pod = ctx;
-
-	if (failure) {
+	if (failure)
 		fail_setup(pod, failure);
-	} else if (pod->state == POD_STARTING) {
-		pod->state = POD_RUNNING;
-		pod->started(pod->ctx);
-	}
 }
 
 /* Waiting for a first answer means that the time sent next is still the time when it arrives. */
@@ -134,6 +131,10 @@ static void on_guest_awake(void *ctx, UNUSED const void *response, const struct 
 						  .pod_address = pod->network->pod_address,
 						  .trusted_roots = json_string_value(pod->trust) });
 	batch_close(&pod->setup);
+	if (pod->state == POD_STARTING) {
+		pod->state = POD_RUNNING;
+		pod->started(pod->ctx);
+	}
 }
 
 static int keep(struct pod *pod, const char *directory, struct error *err)
@@ -243,6 +244,11 @@ int pod_start(struct pod *pod, json_t *config, struct error *err)
 	pod->state = POD_STARTING;
 	timer_start(pod->timer, PLAN_WAIT_MS);
 	return 0;
+}
+
+bool pod_is_settled(const struct pod *pod)
+{
+	return pod->state == POD_RUNNING && pod->setup.open == 0 && !vmm_busy(pod->vmm);
 }
 
 int pod_add_image(struct pod *pod, const char *directory, int *hold, unsigned *ret_lun,

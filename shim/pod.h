@@ -54,6 +54,8 @@ int pod_start(struct pod *pod, json_t *config, struct error *err);
 /* failure is NULL for an orderly stop. Does nothing unless the pod is starting or running. */
 void pod_stop(struct pod *pod, const struct error *failure);
 
+/* Whether the guest has been set up and has all its images, so that a container may be created. */
+bool pod_is_settled(const struct pod *pod);
 /* Gives the VM an image, unless it has it already. Takes the hold if it needs it. */
 int pod_add_image(struct pod *pod, const char *directory, int *hold, unsigned *ret_lun,
 		  struct error *err);
