@@ -24,7 +24,8 @@ agent_LIBS = $(STATIC) $(call libs,libprotobuf-c libseccomp)
 controller_NAME = sunaba-controller
 controller_LIBS = $(call libs,libuv jansson libcares libcurl libidn2 yaml-0.1 openssl)
 node_NAME = sunaba-node
-node_LIBS = $(call libs,libuv jansson libprotobuf-c libbpf libcares libseccomp openssl)
+node_LIBS = $(call libs,libuv jansson libprotobuf-c libbpf libcares libseccomp openssl \
+	libcurl libzstd)
 proxy_NAME = sunaba-proxy
 proxy_LIBS = $(call libs,libuv jansson libcares libnghttp2 libseccomp openssl zlib)
 shim_NAME = containerd-shim-kata-sunaba-v2
@@ -33,7 +34,7 @@ shim_LIBS = $(STATIC) $(call libs,jansson libprotobuf-c libseccomp)
 # libuv mentions getpwuid_r in a function that we never call, and it would bring in NSS.
 STATIC = -static -luv_a -Wl,--defsym=getpwuid_r=0
 PACKAGES = libuv jansson libcurl yaml-0.1 openssl libprotobuf-c libbpf libseccomp libcares \
-	libnghttp2 libidn2 zlib
+	libnghttp2 libidn2 zlib libzstd libarchive
 libs = $(shell pkg-config --libs $1)
 PROGRAMS = $(foreach folder,$(FOLDERS),$(B)/bin/$($(folder)_NAME))
 

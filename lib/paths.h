@@ -8,6 +8,8 @@
 #define IMAGES_DIRECTORY STATE_ROOT "/images"
 #define AUDIT_DIRECTORY STATE_ROOT "/audit"
 #define PODS_DIRECTORY STATE_ROOT "/pods"
+#define SNAPSHOTS_DIRECTORY STATE_ROOT "/snapshots"
+#define RESTORES_DIRECTORY STATE_ROOT "/restores"
 
 #define RUN_ROOT "/run/sunaba"
 #define NODE_SOCKET RUN_ROOT "/node.sock"
