@@ -3,13 +3,14 @@
 
 #include "lib/error.h"
 #include "lib/json.h"
+#include "node/bucket/sparse.h"
 
-/* A SHA-256 in hexadecimal, and its NUL. */
-#define MANIFEST_DIGEST_SIZE 65
+#define MANIFEST_DIGEST_SIZE DIGEST_SIZE
 
 /*
  * Makes a directory that the shim has filled into a snapshot: syncs and hashes its files, and then
  * writes the manifest. That has the fields of `head`, and "version", "sizeBytes" and "files".
+ * The size counts the blocks that are not zeros, and leaves out images, which snapshots share.
  */
 int manifest_seal(const char *directory, const json_t *head, char ret_digest[MANIFEST_DIGEST_SIZE],
 		  struct error *err);
@@ -18,3 +19,11 @@ int manifest_load(const char *directory, json_t **ret, char ret_digest[MANIFEST_
 		  struct error *err);
 /* Reads every file. The message names one that is missing, truncated or altered. */
 int manifest_verify(const char *directory, const json_t *manifest, struct error *err);
+
+/* -EPROTONOSUPPORT for a later version, and -EBADMSG for a malformed one. No I/O. */
+int manifest_parse(struct span text, json_t **ret, struct error *err);
+/* An entry of "files". Returns false if it is malformed. */
+bool manifest_entry_parse(const json_t *entry, struct sparse_summary *ret);
+json_t *manifest_entry(const struct sparse_summary *summary);
+/* -EBADMSG unless the file is as its entry says. */
+int manifest_verify_file(int dirfd, const char *name, const json_t *entry, struct error *err);
