@@ -23,11 +23,19 @@ static json_int_t resolve(const json_t *container, const json_t *port)
 	return 0;
 }
 
-/* An action that names a host is not aimed at the pod. */
+int ports_aimed_at(const json_t *container, const json_t *action)
+{
+	json_int_t port = resolve(container, json_at(action, "port"));
+
+	/* An action that names a host is not aimed at the pod. */
+	if (!text_empty(json_text(action, "host")) || port < 1 || port > UINT16_MAX)
+		return 0;
+	return (int)port;
+}
+
 static void add_action(struct port_set *tcp, const json_t *container, const json_t *action)
 {
-	if (text_empty(json_text(action, "host")))
-		add_port(tcp, resolve(container, json_at(action, "port")));
+	add_port(tcp, ports_aimed_at(container, action));
 }
 
 static void add_container(struct port_set *tcp, struct port_set *udp, const json_t *container)

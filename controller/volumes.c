@@ -153,6 +153,38 @@ int volumes_plan(const json_t *spec, json_t *shape)
 	return shares ? plan_sharing(spec, shape) : 0;
 }
 
+/* The plan shares its sections with the cached pod. */
+static json_t *own_section(json_t *plan, const char *key)
+{
+	return json_object_set_new(plan, key, json_copy(json_at(plan, key))) < 0
+		       ? NULL
+		       : json_at(plan, key);
+}
+
+/* `sharedMounts` stays: a VM keeps the kinds that it started with, whatever later plans say. */
+int volumes_make_images(json_t *plan, const json_t *names)
+{
+	json_t *volumes, *vm, *volume;
+	bool shares = false;
+	const char *name;
+
+	if (!json_flag(plan, "vm", "shares"))
+		return 0;
+	volumes = own_section(plan, "volumes");
+	vm = own_section(plan, "vm");
+	if (!volumes || !vm)
+		return -ENOMEM;
+	json_object_foreach(volumes, name, volume) {
+		if (!text_equal(json_text(volume, "kind"), "shared") || !json_has_text(names, name))
+			shares |= is_shared(volume);
+		else if (json_object_set_new(volumes, name, json_pack("{ss}", "kind", "image")) < 0)
+			return -ENOMEM;
+	}
+	if (!shares)
+		json_object_del(vm, "shares");
+	return 0;
+}
+
 int volume_check_use(const json_t *container, struct error *err)
 {
 	if (json_array_size(json_at(container, "volumeDevices")))

@@ -37,8 +37,8 @@ spec:
         openAPIV3Schema:
           description: >-
             Sets how long sandboxes and their commands may run, what they may use, which further
-            ports they serve, and when their pods are replaced. Of the limits of all the profiles
-            that select a sandbox, and the cluster's ceilings, the strictest holds.
+            ports they serve, and when they sleep, are saved and are replaced. Of the limits of all
+            the profiles that select a sandbox, and the cluster's ceilings, the strictest holds.
           type: object
           required: [spec]
           properties:
@@ -203,6 +203,76 @@ spec:
                         Replace the pod when the Sandbox's spec.podTemplate.spec changes. Otherwise
                         the difference is only reported.
                       type: boolean
+                save:
+                  description: >-
+                    When a Sandbox's memory, processes and disks are saved, so that its next pod
+                    continues them. Each field holds if one profile says true and none says false.
+                  type: object
+                  properties:
+                    onSuspend:
+                      description: Save when spec.operatingMode becomes Suspended.
+                      type: boolean
+                    onEviction:
+                      description: Save when the pod is evicted, as in a drain.
+                      type: boolean
+                    beforeExpiry:
+                      description: Save before the pod of an expiring Sandbox is deleted.
+                      type: boolean
+                sleep:
+                  description: >-
+                    Stops an idle sandbox's VM and frees its memory, while the pod stays. An exec or
+                    an inbound connection wakes it.
+                  type: object
+                  required: [after]
+                  properties:
+                    after:
+                      description: >-
+                        How long it must be idle, such as 10m. Of several, the shortest holds. A
+                        change applies to running sandboxes.
+                      type: string
+                      maxLength: 32
+                      pattern: *duration
+                      x-kubernetes-validations: *durationRange
+                afterRestore:
+                  description: >-
+                    A command to run in a pod that continues a snapshot. Of several profiles that
+                    have one, the first by name counts.
+                  type: object
+                  required: [command]
+                  properties:
+                    command:
+                      description: The program and its arguments. No shell is involved.
+                      type: array
+                      minItems: 1
+                      maxItems: 64
+                      x-kubernetes-list-type: atomic
+                      items: {type: string, maxLength: 4096}
+                    container:
+                      description: The container to run it in. By default, it runs in each.
+                      type: string
+                      maxLength: 63
+                      pattern: &name ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    timeout:
+                      description: How long it may run. The default is 30s.
+                      type: string
+                      maxLength: 32
+                      pattern: *duration
+                      x-kubernetes-validations: *durationRange
+                diskImages:
+                  description: >-
+                    Claims that hold a disk image in place of ordinary files, so that the sandbox
+                    can be forked. A change applies only to pods that start afterwards.
+                  type: object
+                  required: [volumes]
+                  properties:
+                    volumes:
+                      description: >-
+                        Names of the pod's volumes, or of the Sandbox's volumeClaimTemplates. Those
+                        of several profiles add up. A name that is not a claim's is ignored.
+                      type: array
+                      maxItems: 16
+                      x-kubernetes-list-type: set
+                      items: {type: string, maxLength: 63, pattern: *name}
             status:
               description: What the controller last saw.
               type: object

@@ -1,5 +1,6 @@
 #include "controller/profile/limits.h"
 
+#include "controller/profile/hooks.h"
 #include "lib/port_ranges.h"
 
 /* For the deletion of an expired Sandbox's pod, which lets its containers end in good order. */
@@ -27,9 +28,14 @@ static json_t *lifetime_of(const struct terms *terms, struct subject subject, in
 
 static json_t *commands_of(const struct terms *terms, const json_t *pod)
 {
+	auto_json json_t *exempt = hooks_commands(pod);
+
+	if (!exempt)
+		return NULL;
 	return json_pack("{sI ss sO*}", "timeoutSeconds",
 			 (json_int_t)terms->limits[LIMIT_COMMAND].value, "source",
-			 terms->limits[LIMIT_COMMAND].source, "exempt", json_at(pod, "hooks"));
+			 terms->limits[LIMIT_COMMAND].source, "exempt",
+			 json_array_size(exempt) ? exempt : NULL);
 }
 
 static int refuse(json_t *plan, const json_t *profile)

@@ -5,6 +5,7 @@
 #include "controller/planner.h"
 #include "controller/pod.h"
 #include "controller/profile/limits.h"
+#include "controller/profile/saving.h"
 #include "lib/clock.h"
 #include "lib/kube/value.h"
 #include "lib/text.h"
@@ -89,14 +90,21 @@ static int plan_without_owner(const struct controller *controller, const struct 
 	return json_object_set(json_at(plan, "limits"), "lifetime", former) < 0 ? -ENOMEM : 0;
 }
 
+/* Its pod's labels have no say: it would revive once that had gone. */
+static struct terms sandbox_terms(const struct controller *controller, const json_t *sandbox)
+{
+	return terms_merge(&controller->settings->ceilings, profiles_of(controller, sandbox),
+			   (struct subject){ .sandbox = sandbox });
+}
+
 struct life_terms profile_life_terms(const struct controller *controller, const json_t *sandbox)
 {
-	/* Its pod's labels have no say: it would revive once that had gone. */
-	struct terms terms =
-		terms_merge(&controller->settings->ceilings, profiles_of(controller, sandbox),
-			    (struct subject){ .sandbox = sandbox });
+	struct terms terms = sandbox_terms(controller, sandbox);
 	struct life_terms life = { .replaces_failed = terms.replaces_failed,
-				   .replaces_outdated = terms.replaces_outdated };
+				   .replaces_outdated = terms.replaces_outdated,
+				   .saves_on_suspend = terms.saves_on_suspend,
+				   .saves_on_eviction = terms.saves_on_eviction,
+				   .saves_before_expiry = terms.saves_before_expiry };
 	int64_t lifetime = terms.limits[LIMIT_LIFETIME].value;
 	int64_t born_ms = lifetime ? sandbox_born_ms(controller, sandbox) : NOT_BORN;
 
@@ -108,19 +116,35 @@ struct life_terms profile_life_terms(const struct controller *controller, const 
 	return life;
 }
 
+/* It is the Sandbox's reconciler that saves, so the plan must go by the same terms. */
+static void adopt_saves(const struct controller *controller, const json_t *sandbox,
+			struct terms *terms)
+{
+	struct terms own = { 0 };
+
+	if (sandbox && !controller->settings->external_api)
+		own = sandbox_terms(controller, sandbox);
+	terms->saves_on_suspend = own.saves_on_suspend;
+	terms->saves_on_eviction = own.saves_on_eviction;
+	terms->saves_before_expiry = own.saves_before_expiry;
+}
+
 int profile_plan(const struct controller *controller, const json_t *pod, json_t *plan)
 {
 	const struct ceilings *ceilings = &controller->settings->ceilings;
 	const json_t *profiles = profiles_of(controller, pod);
 	struct subject subject;
-	struct terms terms;
+	struct terms terms = { 0 };
 	int64_t born_ms;
 
 	if (!has_terms(controller, pod))
-		return 0;
+		return saving_plan(plan, &terms, pod);
 	subject = subject_of(controller, pod);
 	terms = terms_merge(ceilings, profiles, subject);
-	if (terms.opens_ports && limits_open_ports(plan, ceilings, profiles, subject) < 0)
+	adopt_saves(controller, subject.sandbox, &terms);
+	if (saving_plan(plan, &terms, pod) < 0 ||
+	    (terms.has_disk_images && saving_plan_disk_images(plan, profiles, subject) < 0) ||
+	    (terms.opens_ports && limits_open_ports(plan, ceilings, profiles, subject) < 0))
 		return -ENOMEM;
 	born_ms = pod_born_ms(controller, subject);
 	return born_ms == NOT_KNOWN ? plan_without_owner(controller, &terms, subject, plan)

@@ -10,6 +10,11 @@
 #define MIN_PIDS 8
 #define MAX_PIDS 4194304
 #define MAX_PORT_ENTRIES 64
+#define MAX_NAME_LENGTH 63
+#define MAX_DISK_IMAGES 16
+#define MAX_ARGUMENTS 64
+#define MAX_ARGUMENT_LENGTH 4096
+#define DEFAULT_HOOK_TIMEOUT_S 30
 /* The selector is matched against every pod of its namespace. */
 #define MAX_SELECTOR_SIZE 512
 
@@ -85,10 +90,15 @@ static int check_fields(const json_t *spec, struct error *err)
 		{ "quotas", JSON_KEYS("pids", "disk") },
 		{ "inbound", JSON_KEYS("ports") },
 		{ "replacement", JSON_KEYS("onFailure", "onTemplateChange") },
+		{ "save", JSON_KEYS("onSuspend", "onEviction", "beforeExpiry") },
+		{ "sleep", JSON_KEYS("after") },
+		{ "afterRestore", JSON_KEYS("command", "container", "timeout") },
+		{ "diskImages", JSON_KEYS("volumes") },
 	};
 	int r = json_check_keys(spec,
 				JSON_KEYS("podSelector", "lifetime", "commandTimeout", "quotas",
-					  "inbound", "replacement"),
+					  "inbound", "replacement", "save", "sleep", "afterRestore",
+					  "diskImages"),
 				err);
 
 	if (r < 0)
@@ -116,9 +126,20 @@ static int compile_selector(json_t *selector, json_t *compiled, struct error *er
 	return json_object_set(compiled, "podSelector", selector) < 0 ? error_oom(err) : 0;
 }
 
+static int compile_seconds(const json_t *value, const char *field, json_t *compiled,
+			   const char *key, struct error *err)
+{
+	int64_t seconds;
+
+	if (!value)
+		return 0;
+	if (parse_seconds(value, &seconds, err) < 0)
+		return error_wrap(err, EINVAL, "spec.%s", field);
+	return json_object_set_new(compiled, key, json_integer(seconds)) < 0 ? error_oom(err) : 0;
+}
+
 static int compile_limits(const json_t *spec, json_t *compiled, struct error *err)
 {
-	const json_t *warning = json_at(spec, "lifetime", "warning");
 	const json_t *given[N_LIMITS] = {
 		[LIMIT_LIFETIME] = json_at(spec, "lifetime", "max"),
 		[LIMIT_COMMAND] = json_at(spec, "commandTimeout"),
@@ -135,12 +156,8 @@ static int compile_limits(const json_t *spec, json_t *compiled, struct error *er
 		if (json_object_set_new(compiled, limit_field(limit), json_integer(value)) < 0)
 			return error_oom(err);
 	}
-	if (!warning)
-		return 0;
-	if (parse_seconds(warning, &value, err) < 0)
-		return error_wrap(err, EINVAL, "spec.lifetime.warning");
-	return json_object_set_new(compiled, "warning", json_integer(value)) < 0 ? error_oom(err)
-										 : 0;
+	return compile_seconds(json_at(spec, "lifetime", "warning"), "lifetime.warning", compiled,
+			       "warning", err);
 }
 
 static int compile_port(const json_t *entry, json_t *compiled, struct error *err)
@@ -180,19 +197,77 @@ static int compile_ports(const json_t *ports, json_t *compiled, struct error *er
 	return 0;
 }
 
-static int compile_replacement(json_t *replacement, json_t *compiled, struct error *err)
+static int compile_switches(const json_t *spec, const char *section, json_t *compiled,
+			    struct error *err)
 {
 	const char *key;
 	json_t *value;
 
-	json_object_foreach(replacement, key, value) {
+	json_object_foreach(json_at(spec, section), key, value) {
 		if (!json_is_boolean(value))
-			return error_msg(err, EINVAL, "spec.replacement.%s: must be true or false",
+			return error_msg(err, EINVAL, "spec.%s.%s: must be true or false", section,
 					 key);
 		if (json_object_set(compiled, key, value) < 0)
 			return error_oom(err);
 	}
 	return 0;
+}
+
+/* In characters, as the API server counts. */
+static bool is_text(const json_t *value, size_t max_length)
+{
+	const char *text = json_string_value(value);
+	size_t length = 0;
+
+	if (!text || strlen(text) != json_string_length(value))
+		return false;
+	for (; *text; text++)
+		length += (*text & 0xc0) != 0x80;
+	return length <= max_length;
+}
+
+static bool is_text_list(const json_t *list, size_t max_items, size_t max_length)
+{
+	const json_t *item;
+	size_t i;
+
+	json_array_foreach(list, i, item)
+		if (!is_text(item, max_length))
+			return false;
+	return json_is_array(list) && json_array_size(list) <= max_items;
+}
+
+static int compile_after_restore(const json_t *hook, json_t *compiled, struct error *err)
+{
+	json_t *command = json_at(hook, "command"), *container = json_at(hook, "container");
+
+	if (!hook)
+		return 0;
+	if (!is_text_list(command, MAX_ARGUMENTS, MAX_ARGUMENT_LENGTH) || !json_array_size(command))
+		return error_msg(err, EINVAL,
+				 "spec.afterRestore.command: must be 1 to %d strings of at most %d "
+				 "characters, with no NUL",
+				 MAX_ARGUMENTS, MAX_ARGUMENT_LENGTH);
+	if (container && (!is_text(container, MAX_NAME_LENGTH) || !json_string_length(container)))
+		return error_msg(err, EINVAL,
+				 "spec.afterRestore.container: must be a container's name");
+	if (json_object_set_new(compiled, "afterRestore",
+				json_pack("{sO sO* si}", "command", command, "container", container,
+					  "timeoutSeconds", DEFAULT_HOOK_TIMEOUT_S)) < 0)
+		return error_oom(err);
+	return compile_seconds(json_at(hook, "timeout"), "afterRestore.timeout",
+			       json_at(compiled, "afterRestore"), "timeoutSeconds", err);
+}
+
+static int compile_disk_images(json_t *volumes, json_t *compiled, struct error *err)
+{
+	if (!volumes)
+		return 0;
+	if (!is_text_list(volumes, MAX_DISK_IMAGES, MAX_NAME_LENGTH))
+		return error_msg(err, EINVAL,
+				 "spec.diskImages.volumes: must be a list of at most %d names",
+				 MAX_DISK_IMAGES);
+	return json_object_set(compiled, "diskImages", volumes) < 0 ? error_oom(err) : 0;
 }
 
 int spec_compile(const json_t *spec, json_t **ret, struct error *err)
@@ -206,7 +281,12 @@ int spec_compile(const json_t *spec, json_t **ret, struct error *err)
 	    (r = compile_selector(json_at(spec, "podSelector"), compiled, err)) < 0 ||
 	    (r = compile_limits(spec, compiled, err)) < 0 ||
 	    (r = compile_ports(json_at(spec, "inbound", "ports"), compiled, err)) < 0 ||
-	    (r = compile_replacement(json_at(spec, "replacement"), compiled, err)) < 0)
+	    (r = compile_switches(spec, "replacement", compiled, err)) < 0 ||
+	    (r = compile_switches(spec, "save", compiled, err)) < 0 ||
+	    (r = compile_seconds(json_at(spec, "sleep", "after"), "sleep.after", compiled, "sleep",
+				 err)) < 0 ||
+	    (r = compile_after_restore(json_at(spec, "afterRestore"), compiled, err)) < 0 ||
+	    (r = compile_disk_images(json_at(spec, "diskImages", "volumes"), compiled, err)) < 0)
 		return r;
 	*ret = take_ptr(&compiled);
 	return 0;

@@ -22,7 +22,8 @@ int limit_parse(enum limit limit, const json_t *value, int64_t *ret, struct erro
 void limit_format(enum limit limit, int64_t value, char out[LIMIT_TEXT_SIZE]);
 
 /*
- * The result has `podSelector`, and whichever of these the spec sets: each limit, `warning` in
- * seconds, `tcp` and `udp` as ranges, `onFailure` and `onTemplateChange`.
+ * The result has `podSelector`, and whichever of these the spec sets: each limit, `warning` and
+ * `sleep` in seconds, `tcp` and `udp` as ranges, the fields of `replacement` and `save`,
+ * `afterRestore` as a plan has it, and `diskImages` as a list of names.
  */
 int spec_compile(const json_t *spec, json_t **ret, struct error *err);

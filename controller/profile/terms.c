@@ -6,7 +6,7 @@
 
 #define DEFAULT_WARNING_S 300
 
-/* A profile can ask for replacement, forbid it, or leave it to the others. */
+/* A profile can ask for something, forbid it, or leave it to the others. */
 struct vote {
 	bool asked, forbidden;
 };
@@ -29,10 +29,22 @@ static void count_vote(struct vote *vote, const json_t *value)
 	vote->forbidden |= json_is_false(value);
 }
 
+static bool carries(struct vote vote)
+{
+	return vote.asked && !vote.forbidden;
+}
+
+static const json_t *first_by_name(const json_t *so_far, const json_t *profile)
+{
+	return so_far && strcmp(json_text(so_far, "id"), json_text(profile, "id")) < 0 ? so_far
+										       : profile;
+}
+
 /* Names break ties, so that every replica compiles the same plan. */
 static void tighten(struct terms *terms, const json_t *profile)
 {
 	const char *id = json_text(profile, "id");
+	int64_t sleep_s = json_int(profile, "compiled", "sleep");
 
 	for (enum limit limit = 0; limit < N_LIMITS; limit++) {
 		int64_t value = json_int(profile, "compiled", limit_field(limit));
@@ -44,15 +56,19 @@ static void tighten(struct terms *terms, const json_t *profile)
 			terms->limits[limit].source = id;
 		}
 	}
-	if (!json_at(profile, "accepted") &&
-	    (!terms->unreadable || strcmp(id, json_text(terms->unreadable, "id")) < 0))
-		terms->unreadable = profile;
+	if (sleep_s && (!terms->sleep_s || sleep_s < terms->sleep_s))
+		terms->sleep_s = sleep_s;
+	if (json_at(profile, "compiled", "afterRestore"))
+		terms->hook_giver = first_by_name(terms->hook_giver, profile);
+	if (!json_at(profile, "accepted"))
+		terms->unreadable = first_by_name(terms->unreadable, profile);
 }
 
 struct terms terms_merge(const struct ceilings *ceilings, const json_t *profiles,
 			 struct subject subject)
 {
-	struct vote failed = { 0 }, outdated = { 0 };
+	struct vote failed = { 0 }, outdated = { 0 }, suspend = { 0 }, eviction = { 0 },
+		    expiry = { 0 };
 	struct terms terms = { 0 };
 	const json_t *profile;
 	const char *name;
@@ -70,6 +86,10 @@ struct terms terms_merge(const struct ceilings *ceilings, const json_t *profiles
 		tighten(&terms, profile);
 		terms.warning_s = MAX(terms.warning_s, json_int(compiled, "warning"));
 		terms.opens_ports |= json_at(compiled, "tcp") || json_at(compiled, "udp");
+		terms.has_disk_images |= json_array_size(json_at(compiled, "diskImages")) > 0;
+		count_vote(&suspend, json_at(compiled, "onSuspend"));
+		count_vote(&eviction, json_at(compiled, "onEviction"));
+		count_vote(&expiry, json_at(compiled, "beforeExpiry"));
 		count_vote(&failed, json_at(compiled, "onFailure"));
 		count_vote(&outdated, json_at(compiled, "onTemplateChange"));
 	}
@@ -77,7 +97,10 @@ struct terms terms_merge(const struct ceilings *ceilings, const json_t *profiles
 	terms.warning_s = terms.warning_s ? MIN(terms.warning_s, lifetime)
 					  : MIN(DEFAULT_WARNING_S, (lifetime + 1) / 2);
 	/* A pod's successor would be refused. */
-	terms.replaces_failed = failed.asked && !failed.forbidden && !terms.unreadable;
-	terms.replaces_outdated = outdated.asked && !outdated.forbidden && !terms.unreadable;
+	terms.replaces_failed = carries(failed) && !terms.unreadable;
+	terms.replaces_outdated = carries(outdated) && !terms.unreadable;
+	terms.saves_on_suspend = carries(suspend);
+	terms.saves_on_eviction = carries(eviction);
+	terms.saves_before_expiry = carries(expiry);
 	return terms;
 }

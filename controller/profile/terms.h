@@ -16,7 +16,10 @@ struct terms {
 	} limits[N_LIMITS];
 	int64_t warning_s; /* no longer than the lifetime */
 	bool replaces_failed, replaces_outdated;
-	bool opens_ports;
+	bool saves_on_suspend, saves_on_eviction, saves_before_expiry;
+	int64_t sleep_s;	  /* 0 for never */
+	const json_t *hook_giver; /* the profile whose afterRestore counts */
+	bool opens_ports, has_disk_images;
 	const json_t *unreadable; /* a profile that has never been valid */
 };
 

@@ -58,6 +58,9 @@ def oversized(profile):
         ({"inbound": {"ports": [{"port": 9, "endPort": 8}]}}, "endPort must not be below port"),
         ({"inbound": {"ports": [{"port": 9, "protocol": "SCTP"}]}}, "protocol"),
         ({"lifetime": {"maximum": "1h"}}, "maximum"),
+        ({"sleep": {"after": "0s"}}, "from 1s to 87600h"),
+        ({"afterRestore": {"command": []}}, "spec.afterRestore.command"),
+        ({"diskImages": {"volumes": ["../home"]}}, "spec.diskImages.volumes[0]"),
     ],
 )
 def test_the_schema_refuses(plane_ns, spec, cause):
@@ -85,6 +88,18 @@ def test_a_profile_changes_only_the_plans_that_it_selects(plane, plane_ns):
             node, ns, "box", lambda plan: plan | {"generation": 0} == before | {"generation": 0}
         )
         assert node.plan(ns.name, "other") == other
+
+
+def test_only_a_sandboxs_pod_waits_to_be_saved(plane, plane_ns):
+    ns = plane_ns
+    terms = {"save": {"onEviction": True}, "sleep": {"after": "2m"}}
+    with plane.node() as node:
+        ns.apply(manifests.profile("box", **terms), manifests.profile("plain", **terms))
+        ns.apply(manifests.sandbox("box", **placed(node)), manifests.pod("plain", **placed(node)))
+        plan_where(node, ns, "box", lambda plan: plan.get("saveOnEviction"))
+        plain = plan_where(node, ns, "plain", lambda plan: "sleep" in plan)
+        assert plain["sleep"] == {"afterSeconds": 120}
+        assert "saveOnEviction" not in plain
 
 
 def test_ceilings_hold_with_and_without_a_profile(bare_plane, plane_ns):

@@ -1,6 +1,7 @@
 /* Whatever a profile and a pod hold, the plan stays under the ceilings and a status is made. */
 #include "controller/profile/hooks.h"
 #include "controller/profile/limits.h"
+#include "controller/profile/saving.h"
 #include "controller/profile/status.h"
 #include "lib/port_ranges.h"
 
@@ -17,6 +18,7 @@ static void check_plan(const struct ceilings *ceilings, const json_t *profiles, 
 	struct port_set open;
 
 	assert(limits_open_ports(plan, ceilings, profiles, subject) == 0);
+	assert(saving_plan(plan, &terms, pod) == 0);
 	assert(limits_plan(plan, &terms, subject, 1) == 0);
 	for (enum limit limit = 0; limit < N_LIMITS; limit++)
 		assert(!ceilings->limits[limit] ||

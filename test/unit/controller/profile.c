@@ -1,6 +1,8 @@
 #include "controller/profile/hooks.h"
 #include "controller/profile/limits.h"
+#include "controller/profile/saving.h"
 #include "controller/profile/status.h"
+#include "controller/shape.h"
 #include "lib/duration.h"
 #include "test/unit/controller/fixture.h"
 
@@ -53,6 +55,7 @@ static json_t *compile(int64_t born_ms)
 	json_decref(plan);
 	plan = json_copy(json_at(pod, "spec", "shape"));
 	assert_int_equal(limits_open_ports(plan, &ceilings, profiles, subject), 0);
+	assert_int_equal(saving_plan(plan, &terms, pod), 0);
 	assert_int_equal(limits_plan(plan, &terms, subject, born_ms), 0);
 	assert_json(json_at(pod, "spec", "shape"), "{" SHAPE "}");
 	return plan;
@@ -104,6 +107,16 @@ static void a_bad_field_is_named(UNUSED void **state)
 		  "spec.inbound.ports[1]: port" },
 		{ "'inbound':{'ports':[{'port':1,'protocol':'tcp'}]}", "must be TCP or UDP" },
 		{ "'replacement':{'onFailure':'yes'}", "spec.replacement.onFailure: must be" },
+		{ "'save':{'onSuspend':1}", "spec.save.onSuspend: must be" },
+		{ "'save':{'always':true}", "spec.save: unknown field" },
+		{ "'sleep':{'after':'0s'}", "spec.sleep.after: must be a duration" },
+		{ "'afterRestore':{}", "spec.afterRestore.command: must be" },
+		{ "'afterRestore':{'command':[]}", "spec.afterRestore.command: must be" },
+		{ "'afterRestore':{'command':['a',1]}", "spec.afterRestore.command: must be" },
+		{ "'afterRestore':{'command':['a'],'container':''}",
+		  "spec.afterRestore.container" },
+		{ "'afterRestore':{'command':['a'],'timeout':5}", "spec.afterRestore.timeout" },
+		{ "'diskImages':{'volumes':'home'}", "spec.diskImages.volumes: must be" },
 		{ "'podSelector':{'matchExpressions':[{}]}",
 		  "spec.podSelector: matchExpressions[0]" },
 	};
@@ -259,7 +272,101 @@ static void variables_cannot_bloat_a_plan(UNUSED void **state)
 	json_object_set_new(json_array_get(json_at(container, "env"), 0), "value",
 			    json_sprintf("%30000s", ""));
 	assert_int_equal(hooks_keep(pod, whole), 0);
-	assert_json(json_at(pod, "hooks"), "[['true']]");
+	assert_json(json_at(pod, "probes"), "{'exec':[{'container':'','command':['true']}]}");
+}
+
+static void one_profile_can_forbid_a_save(UNUSED void **state)
+{
+	put("keen", "'save':{'onSuspend':true,'onEviction':true}");
+	assert_true(merge().saves_on_suspend && !merge().saves_before_expiry);
+	assert_json(compile(BORN_MS), "{" SHAPE ",'saveOnEviction':true}");
+	put("wary", "'save':{'onEviction':false,'beforeExpiry':true}");
+	assert_true(merge().saves_on_suspend && merge().saves_before_expiry);
+	assert_json(compile(BORN_MS), "{" SHAPE "}");
+}
+
+static void the_shortest_idle_time_wins(UNUSED void **state)
+{
+	put("a", "'sleep':{'after':'1h'}");
+	put("b", "'sleep':{'after':'90s'}");
+	put("c", "'quotas':{}");
+	assert_json(compile(BORN_MS), "{" SHAPE ",'sleep':{'afterSeconds':90}}");
+}
+
+static json_t *compile_restored(void)
+{
+	struct terms terms = merge();
+
+	json_decref(plan);
+	plan = parse("{'restore':{}}");
+	assert_int_equal(saving_plan(plan, &terms, pod), 0);
+	return plan;
+}
+
+static void the_first_hook_by_name_runs_after_a_restore(UNUSED void **state)
+{
+	put("b", "'afterRestore':{'command':['b']}");
+	assert_json(compile(BORN_MS), "{" SHAPE "}");
+	assert_json(json_at(compile_restored(), "afterRestore"),
+		    "{'command':['b'],'timeoutSeconds':30}");
+	put("a", "'afterRestore':{'command':['a','$x'],'container':'main','timeout':'2m'}");
+	put("c", "'afterRestore':{'command':['c']}");
+	assert_json(json_at(compile_restored(), "afterRestore"),
+		    "{'command':['a','$x'],'container':'main','timeoutSeconds':120}");
+}
+
+static void probes_and_hooks_are_planned_only_where_they_matter(UNUSED void **state)
+{
+	auto_json json_t *whole = parse(
+		"{'spec':{'initContainers':[{'name':'side','ports':[{'name':'web','containerPort':"
+		"81}],"
+		"'startupProbe':{'tcpSocket':{'port':'web'}},'readinessProbe':{'grpc':{'port':82}},"
+		"'livenessProbe':{'httpGet':{'port':'web','path':'up?a=b','scheme':'HTTPS'}}}],"
+		"'containers':[{'name':'main','startupProbe':{'exec':{'command':['true']}},"
+		"'readinessProbe':{'httpGet':{'port':80,'path':'/'}},"
+		"'lifecycle':{'postStart':{'exec':{'command':['in']}},'preStop':{'exec':{'command':"
+		"['out']}}}},"
+		"{'name':'elsewhere','readinessProbe':{'tcpSocket':{'port':'web'}},"
+		"'livenessProbe':{'httpGet':{'port':80,'host':'example.test'}}}]}}");
+
+	assert_int_equal(hooks_keep(pod, whole), 0);
+	assert_json(compile(BORN_MS), "{" SHAPE "}");
+	assert_json(json_at(compile_restored(), "probes"),
+		    "{'exec':[{'container':'main','command':['true']}],'tcp':[{'port':81}],"
+		    "'grpc':[{'port':82}],'http':[{'port':80,'path':'/'}],"
+		    "'https':[{'port':81,'path':'/up?a=b'}]}");
+	assert_json(json_at(plan, "hooks"),
+		    "{'postStart':{'main':['in']},'preStop':{'main':['out']}}");
+	put("p", "'sleep':{'after':'1m'}");
+	assert_non_null(json_at(compile(BORN_MS), "probes"));
+	put("p", "'save':{'onSuspend':true}");
+	assert_non_null(json_at(compile(BORN_MS), "hooks"));
+}
+
+static void only_named_claims_become_disk_images(UNUSED void **state)
+{
+	auto_json json_t *spec = parse("{'volumes':[{'name':'home','persistentVolumeClaim':{}},{'"
+				       "name':'data','ephemeral':{}},"
+				       "{'name':'tmp'}],'containers':[{'name':'main','volumeMounts'"
+				       ":[{'name':'home','mountPath':'/h'}]}]}");
+	auto_json json_t *shape = shape_of(spec), *before = json_deep_copy(shape);
+
+	plan = json_copy(shape);
+	put("a", "'diskImages':{'volumes':['home','tmp','absent']}");
+	put("b", "'diskImages':{'volumes':['data']},'podSelector':{'matchLabels':{'app':'b'}}");
+	assert_int_equal(saving_plan_disk_images(plan, profiles, (struct subject){ .pod = pod }),
+			 0);
+	assert_json(json_at(plan, "volumes"),
+		    "{'home':{'kind':'image'},'data':{'kind':'shared'},'tmp':{'kind':'disk'}}");
+	assert_true(json_flag(plan, "vm", "shares"));
+
+	put("b", "'diskImages':{'volumes':['data']}");
+	assert_int_equal(saving_plan_disk_images(plan, profiles, (struct subject){ .pod = pod }),
+			 0);
+	assert_string_equal(json_text(plan, "volumes", "data", "kind"), "image");
+	assert_null(json_at(plan, "vm", "shares"));
+	assert_json(json_at(plan, "sharedMounts"), "{'main':[{'path':'/h','volume':'home'}]}");
+	assert_true(json_equal(shape, before));
 }
 
 int main(void)
@@ -280,6 +387,11 @@ int main(void)
 		TEST(a_profile_that_was_never_valid_refuses_its_pods),
 		TEST(probes_are_expanded_and_hooks_are_not),
 		TEST(variables_cannot_bloat_a_plan),
+		TEST(one_profile_can_forbid_a_save),
+		TEST(the_shortest_idle_time_wins),
+		TEST(the_first_hook_by_name_runs_after_a_restore),
+		TEST(probes_and_hooks_are_planned_only_where_they_matter),
+		TEST(only_named_claims_become_disk_images),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
