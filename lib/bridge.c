@@ -38,6 +38,7 @@ struct bridge {
 	struct timer *look;
 	unsigned look_ms, waited_ms; /* 0 until it is ending */
 	bridge_done_fn *done;
+	bridge_observer_fn *observer;
 	void *ctx;
 };
 
@@ -49,6 +50,14 @@ static struct side *opposite(const struct side *side)
 static bool can_pass(const struct side *from, const struct side *to)
 {
 	return !from->drained && !to->full && !to->broken;
+}
+
+static void show(const struct side *from, struct span bytes)
+{
+	const struct bridge *bridge = from->bridge;
+
+	if (bridge->observer)
+		bridge->observer(bridge->ctx, from == bridge->sides, bytes);
 }
 
 static void pass(struct side *from, struct side *to)
@@ -63,6 +72,7 @@ static void pass(struct side *from, struct side *to)
 		return;
 	if (len <= 0) {
 		from->drained = true;
+		show(from, SPAN(chunk, 0));
 		if (len < 0)
 			from->broken = from->cut_short = true;
 		if (!from->cut_short)
@@ -73,6 +83,7 @@ static void pass(struct side *from, struct side *to)
 	sent = send(to->socket.fd, chunk, len, MSG_NOSIGNAL);
 	to->full = sent < len;
 	if (sent > 0) {
+		show(from, SPAN(chunk, sent));
 		recv(from->socket.fd, chunk, sent, MSG_TRUNC);
 	} else if (errno != EAGAIN) {
 		/* This has used up the error. It is EPIPE if the peer had ended its stream first.
@@ -181,6 +192,11 @@ struct bridge *bridge_new(struct pacer *pacer, int a, int b, bridge_done_fn *don
 		return NULL;
 	}
 	return bridge;
+}
+
+void bridge_observe(struct bridge *bridge, bridge_observer_fn *fn)
+{
+	bridge->observer = fn;
 }
 
 void bridge_free(struct bridge *bridge)

@@ -41,11 +41,15 @@ struct inbound {
 	json_t *peer_list; /* the source of site.peers */
 
 	/* What the guest listens on. It is not asked until the plan opens a TCP port. */
-	bool following;
+	bool following, reported;
 	struct port_set listening;
 	uint64_t version;
 	struct budget reports;
 	struct timer *next_report;
+	bool report_deferred; /* since a call would wake the guest */
+
+	void (*wake)(void *ctx);
+	void *wake_ctx;
 };
 
 DEFINE_CLEANUP(struct inbound *, inbound_free)
@@ -61,10 +65,12 @@ static void steer(struct inbound *inbound, enum inbound_protocol protocol,
 
 static void steer_tcp(struct inbound *inbound)
 {
-	struct port_set open;
+	struct port_set open = inbound->listening;
 
+	if (inbound->site.dormant)
+		probes_add_ports(&inbound->site.probes, &open);
 	for (size_t i = 0; i < sizeof(open.bits); i++)
-		open.bits[i] = inbound->site.tcp.bits[i] & inbound->listening.bits[i];
+		open.bits[i] &= inbound->site.tcp.bits[i];
 	steer(inbound, INBOUND_TCP, &open);
 }
 
@@ -89,6 +95,7 @@ static void on_report(void *ctx, const void *message, const struct error *failur
 		on_no_report(inbound, failure);
 		return;
 	}
+	inbound->reported = true;
 	inbound->version = report->version;
 	inbound->listening = (struct port_set){ 0 };
 	if (report->ports.len > 0 && report->ports.len <= sizeof(inbound->listening.bits))
@@ -104,6 +111,9 @@ static void await_report(void *ctx)
 	struct inbound *inbound = ctx;
 	struct error err;
 
+	inbound->report_deferred = inbound->site.dormant;
+	if (inbound->report_deferred)
+		return;
 	if (!budget_spend(&inbound->reports, REPORTS_PER_SECOND, REPORTS_PER_SECOND)) {
 		timer_start(inbound->next_report, 1000 / REPORTS_PER_SECOND);
 		return;
@@ -158,16 +168,83 @@ static void follow_peers(struct inbound *inbound, json_t *list)
 		log_error("%s", err.message);
 }
 
-void inbound_follow_plan(struct inbound *inbound, const json_t *plan)
+/* A probe that has yet to pass is doubted, unless it could have passed while nobody looked. */
+static void follow_probes(struct inbound *inbound, const json_t *plan, bool first)
 {
-	if (!inbound || !inbound->site.network->pod_ip)
+	struct inbound_site *site = &inbound->site;
+	bool may_sleep = json_at(plan, "sleep");
+
+	if (may_sleep && !site->may_sleep)
+		probes_done(&site->probes);
+	site->may_sleep = may_sleep;
+	if (probes_follow(&site->probes, json_at(plan, "probes"), site->network->pod_ip, first) < 0)
+		log_error("out of memory: probes will count as connections");
+	if (site->dormant)
+		steer_tcp(inbound);
+}
+
+static void follow_plan(struct inbound *inbound, const json_t *plan, bool first)
+{
+	if (!inbound->site.network->pod_ip)
 		return;
 	/* A refusal keeps a pod from starting. If it has no ports, a running pod keeps its own. */
-	if (!json_at(plan, "refusal") || json_at(plan, "inbound", "tcp"))
+	if (!json_at(plan, "refusal") || json_at(plan, "inbound", "tcp")) {
 		follow_ports(inbound, plan);
+		follow_probes(inbound, plan, first);
+	}
 	follow_peers(inbound, json_at(plan, "inbound", "peers"));
 	inbound_udp_review(inbound->udp);
 	inbound_tcp_review(inbound->tcp);
+}
+
+void inbound_follow_plan(struct inbound *inbound, const json_t *plan)
+{
+	if (inbound)
+		follow_plan(inbound, plan, false);
+}
+
+static void on_alarm(void *ctx)
+{
+	struct inbound *inbound = ctx;
+
+	if (inbound->site.dormant && inbound->wake)
+		inbound->wake(inbound->wake_ctx);
+}
+
+void inbound_set_dormant(struct inbound *inbound, bool dormant, void (*wake)(void *ctx), void *ctx)
+{
+	if (!inbound)
+		return;
+	inbound->wake = wake;
+	inbound->wake_ctx = ctx;
+	if (dormant == inbound->site.dormant)
+		return;
+	inbound->site.dormant = dormant;
+	/* A restored guest has its servers, though it cannot name them until it runs. */
+	if (dormant && !inbound->reported)
+		memset(&inbound->listening, 0xff, sizeof(inbound->listening));
+	steer_tcp(inbound);
+	if (dormant)
+		return;
+	if (inbound->report_deferred)
+		await_report(inbound);
+	inbound_tcp_release(inbound->tcp);
+	inbound_udp_release(inbound->udp);
+}
+
+struct inbound_usage inbound_usage(const struct inbound *inbound)
+{
+	return (struct inbound_usage){
+		.connections = inbound_tcp_count(inbound->tcp),
+		.uses = inbound->site.uses,
+		.probes_pass = probes_pass(&inbound->site.probes, &inbound->listening),
+	};
+}
+
+void inbound_observe(struct inbound *inbound, void (*fn)(void *ctx), void *ctx)
+{
+	inbound->site.observer = fn;
+	inbound->site.observer_ctx = ctx;
 }
 
 /* However many clients come, they must leave descriptors for execs and new containers. */
@@ -222,10 +299,13 @@ int inbound_new(struct network *network, struct guest *guest, const json_t *plan
 	inbound->site.limits = choose_limits(json_int(plan, "vm", "memoryMiB"));
 	inbound->site.pacer = pacer_new(PERCENT_PER_CPU * MAX(1, MIN(cpus, MAX_CPUS_COUNTED)));
 	inbound->next_report = timer_new(await_report, inbound);
-	r = inbound->site.pacer && inbound->next_report ? open_relay(inbound, err) : error_oom(err);
+	inbound->site.alarm = timer_new(on_alarm, inbound);
+	r = inbound->site.pacer && inbound->next_report && inbound->site.alarm
+		    ? open_relay(inbound, err)
+		    : error_oom(err);
 	if (r < 0)
 		return error_wrap(err, r, "start the inbound relay");
-	inbound_follow_plan(inbound, plan);
+	follow_plan(inbound, plan, true);
 	*ret = take_ptr(&inbound);
 	return 0;
 }
@@ -235,12 +315,15 @@ void inbound_free(struct inbound *inbound)
 	if (!inbound)
 		return;
 	guest_cancel(inbound->site.guest, inbound);
+	inbound_observe(inbound, NULL, NULL);
 	timer_free(inbound->next_report);
+	timer_free(inbound->site.alarm);
 	steering_free(inbound->steering);
 	inbound_udp_free(inbound->udp);
 	inbound_tcp_free(inbound->tcp);
 	pacer_free(inbound->site.pacer);
 	peers_done(&inbound->site.peers);
+	probes_done(&inbound->site.probes);
 	json_decref(inbound->peer_list);
 	free(inbound);
 }

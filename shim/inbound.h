@@ -10,9 +10,24 @@
 
 struct inbound;
 
+struct inbound_usage {
+	unsigned connections; /* open now, probes included */
+	uint64_t uses;	      /* grows with all that is relayed, except probes that pass */
+	bool probes_pass;
+};
+
 /* Borrows its arguments. The guest's set-up has been sent, and may not have ended. */
 int inbound_new(struct network *network, struct guest *guest, const json_t *plan,
 		struct inbound **ret, struct error *err);
 /* These accept NULL. */
 void inbound_follow_plan(struct inbound *inbound, const json_t *plan);
+/*
+ * While the guest is dormant, the plan's probes pass without it. Any other client waits until it
+ * is not, and wake is called, from the loop and perhaps more than once.
+ */
+void inbound_set_dormant(struct inbound *inbound, bool dormant, void (*wake)(void *ctx), void *ctx);
 void inbound_free(struct inbound *inbound);
+
+struct inbound_usage inbound_usage(const struct inbound *inbound);
+/* fn, which may be NULL, is called whenever a connection has begun or ended. */
+void inbound_observe(struct inbound *inbound, void (*fn)(void *ctx), void *ctx);

@@ -1,10 +1,12 @@
 /* What the parts of the inbound relay share. */
 #pragma once
 
+#include "lib/loop.h"
 #include "lib/pacer.h"
 #include "lib/port_set.h"
 #include "shim/guest.h"
 #include "shim/inbound_peers.h"
+#include "shim/inbound_probes.h"
 #include "shim/network.h"
 
 struct inbound_limits {
@@ -21,6 +23,14 @@ struct inbound_site {
 	struct inbound_limits limits;
 	struct port_set tcp, udp; /* what the plan opens to all */
 	struct peers peers;
+
+	struct probes probes;
+	bool dormant;
+	struct timer *alarm; /* wakes the guest */
+	bool may_sleep;	     /* so probes are told from other use while the guest runs too */
+	uint64_t uses;	     /* datagrams, and ended connections other than probes that passed */
+	timer_fn *observer;  /* of the number of connections */
+	void *observer_ctx;
 };
 
 /* Whether the plan lets the client's address reach the port. */

@@ -1,10 +1,13 @@
 #include "shim/inbound_tcp.h"
 
 #include "lib/bridge.h"
+#include "lib/clock.h"
 #include "lib/inet.h"
 #include "lib/log.h"
 #include "lib/loop.h"
 #include "shim/inbound_dial.h"
+#include "shim/inbound_screen.h"
+#include "shim/inbound_witness.h"
 
 #include <netinet/tcp.h>
 #include <utlist.h>
@@ -16,6 +19,7 @@
 #define RESERVED_PART 8
 #define FEW_CONNECTIONS 16
 #define PAUSE_MS 100
+#define WAKE_WAIT_MS (60 * 1000)
 /* A server's own keep-alives end at the relay, which must so find the vanished clients itself. */
 #define KEEPALIVE_IDLE_S 60
 #define KEEPALIVE_INTERVAL_S 15
@@ -25,14 +29,20 @@ struct connection {
 	uint32_t client_address;
 	uint16_t port;
 	enum dial_address target;
-	int client; /* until the bridge has it */
+	int client;	 /* unless the screen or the bridge has it */
+	struct buf said; /* to the screen */
+	struct witness witness;
+	bool witnessed;
+	/* It has one of these at a time, in this order. The first two only if the guest is away. */
+	struct screen *screen;
+	struct timer *waiting;
 	struct dial *dial;
 	struct bridge *bridge;
 	struct connection *prev, *next;
 };
 
 struct inbound_tcp {
-	const struct inbound_site *site;
+	struct inbound_site *site;
 	struct paced listener;
 	struct timer *pause;
 	struct connection *connections;
@@ -42,6 +52,12 @@ struct inbound_tcp {
 
 DEFINE_CLEANUP(struct inbound_tcp *, inbound_tcp_free)
 
+static void tell_observer(const struct inbound_site *site)
+{
+	if (site->observer)
+		site->observer(site->observer_ctx);
+}
+
 static void connection_free(void *ctx)
 {
 	struct connection *connection = ctx;
@@ -50,22 +66,117 @@ static void connection_free(void *ctx)
 	DL_DELETE(tcp->connections, connection);
 	tcp->n_connections--;
 	tcp->n_forwards -= connection->target == DIAL_LOOPBACK;
+	screen_free(connection->screen);
+	timer_free(connection->waiting);
 	dial_free(connection->dial);
 	bridge_free(connection->bridge);
 	inet_reset(connection->client);
+	buf_done(&connection->said);
+	witness_done(&connection->witness);
 	free(connection);
+	tell_observer(tcp->site);
+}
+
+static void connection_end(void *ctx)
+{
+	struct connection *connection = ctx;
+	struct inbound_site *site = connection->tcp->site;
+
+	if (!connection->witnessed ||
+	    !witness_testify(&connection->witness, &site->probes, connection->port))
+		site->uses++;
+	connection_free(connection);
+}
+
+static void on_passed(void *ctx, bool from_client, struct span bytes)
+{
+	struct connection *connection = ctx;
+
+	witness_hear(&connection->witness, from_client, bytes, clock_monotonic_ms());
+}
+
+static void start_witness(struct connection *connection)
+{
+	const struct inbound_site *site = connection->tcp->site;
+
+	if (!site->may_sleep ||
+	    !probes_expect(&site->probes, connection->client_address, connection->port))
+		return;
+	connection->witnessed = true;
+	connection->witness.began_ms = clock_monotonic_ms();
+	if (connection->said.len > 0)
+		on_passed(connection, true, buf_span(&connection->said));
+	bridge_observe(connection->bridge, on_passed);
 }
 
 static void on_dialled(void *ctx, int server)
 {
 	struct connection *connection = ctx;
+	struct span said = buf_span(&connection->said);
 
 	dial_free(take_ptr(&connection->dial));
+	/* The screen reads less than a new socket's buffer holds. */
+	if (server >= 0 && said.len > 0 &&
+	    send(server, said.ptr, said.len, MSG_NOSIGNAL) != (ssize_t)said.len)
+		inet_reset(take_fd(&server));
 	if (server >= 0)
 		connection->bridge =
 			bridge_new(connection->tcp->site->pacer, take_fd(&connection->client),
-				   server, connection_free, connection);
-	if (!connection->bridge)
+				   server, connection_end, connection);
+	if (!connection->bridge) {
+		connection_end(connection);
+		return;
+	}
+	start_witness(connection);
+	buf_done(&connection->said);
+}
+
+static void relay(struct connection *connection)
+{
+	const struct inbound_site *site = connection->tcp->site;
+
+	timer_free(take_ptr(&connection->waiting));
+	if (!site->dormant) {
+		if (dial_start(site, connection->target, connection->port, on_dialled, connection,
+			       &connection->dial) < 0)
+			connection_end(connection);
+		return;
+	}
+	connection->waiting = timer_new(connection_end, connection);
+	if (!connection->waiting) {
+		connection_end(connection);
+		return;
+	}
+	timer_start(connection->waiting, WAKE_WAIT_MS);
+	timer_start(site->alarm, 0);
+}
+
+static void on_screened(void *ctx, int client, struct buf *said)
+{
+	struct connection *connection = ctx;
+
+	connection->client = client;
+	connection->said = *said;
+	*said = (struct buf){ 0 };
+	screen_free(take_ptr(&connection->screen));
+	if (client < 0)
+		connection_free(connection);
+	else
+		relay(connection);
+}
+
+static void receive(struct connection *connection)
+{
+	struct inbound_site *site = connection->tcp->site;
+
+	if (!site->dormant ||
+	    !probes_expect(&site->probes, connection->client_address, connection->port)) {
+		relay(connection);
+		return;
+	}
+	connection->screen = screen_new(site, take_fd(&connection->client), connection->port,
+					on_screened, connection);
+	if (!connection->screen)
 		connection_free(connection);
 }
 
@@ -129,9 +240,10 @@ static void connection_start(struct inbound_tcp *tcp, int client, struct endpoin
 	DL_APPEND(tcp->connections, connection);
 	tcp->n_connections++;
 	tcp->n_forwards += forward;
-	if (!admit(connection, local.address) ||
-	    dial_start(tcp->site, connection->target, connection->port, on_dialled, connection,
-		       &connection->dial) < 0)
+	tell_observer(tcp->site);
+	if (admit(connection, local.address))
+		receive(connection);
+	else
 		connection_free(connection);
 }
 
@@ -173,7 +285,7 @@ static int open_listener(struct inbound_tcp *tcp)
 	return paced_open(&tcp->listener, tcp->site->pacer, take_fd(&fd), EPOLLIN, on_client, tcp);
 }
 
-int inbound_tcp_new(const struct inbound_site *site, struct inbound_tcp **ret, struct error *err)
+int inbound_tcp_new(struct inbound_site *site, struct inbound_tcp **ret, struct error *err)
 {
 	auto_with(inbound_tcp_free) struct inbound_tcp *tcp = malloc(sizeof(*tcp));
 	int r;
@@ -202,6 +314,21 @@ void inbound_tcp_free(struct inbound_tcp *tcp)
 int inbound_tcp_socket(const struct inbound_tcp *tcp)
 {
 	return tcp->listener.fd;
+}
+
+unsigned inbound_tcp_count(const struct inbound_tcp *tcp)
+{
+	return tcp->n_connections;
+}
+
+void inbound_tcp_release(struct inbound_tcp *tcp)
+{
+	struct connection *connection, *next;
+
+	DL_FOREACH_SAFE(tcp->connections, connection, next) {
+		if (connection->waiting)
+			relay(connection);
+	}
 }
 
 void inbound_tcp_review(struct inbound_tcp *tcp)

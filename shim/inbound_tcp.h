@@ -5,10 +5,13 @@
 
 struct inbound_tcp;
 
-int inbound_tcp_new(const struct inbound_site *site, struct inbound_tcp **ret, struct error *err);
+int inbound_tcp_new(struct inbound_site *site, struct inbound_tcp **ret, struct error *err);
 void inbound_tcp_free(struct inbound_tcp *tcp);
 
 /* The listener to steer connections to. */
 int inbound_tcp_socket(const struct inbound_tcp *tcp);
+unsigned inbound_tcp_count(const struct inbound_tcp *tcp);
+/* Relays the connections that have waited for the guest. */
+void inbound_tcp_release(struct inbound_tcp *tcp);
 /* Resets the connections that the plan no longer allows. */
 void inbound_tcp_review(struct inbound_tcp *tcp);

@@ -17,20 +17,26 @@
 
 #include <utlist.h>
 
+/* Of all flows together, while the guest is away. */
+#define MAX_HELD (256 * 1024)
+#define LENGTH_SIZE 2
+
 struct flow {
 	struct inbound_udp *udp;
 	struct endpoint client;
 	uint16_t port;
 	struct paced outer, inner;
 	int64_t heard_ms; /* from the client */
+	struct buf held;  /* each datagram after its length */
 	struct flow *prev, *next;
 };
 
 struct inbound_udp {
-	const struct inbound_site *site;
+	struct inbound_site *site;
 	struct paced intake;
 	struct flow *flows; /* the one that has been silent for longest is first */
 	unsigned n_flows;
+	size_t n_held;
 	struct timer *expiry;
 };
 
@@ -42,6 +48,8 @@ static void flow_free(struct flow *flow)
 {
 	DL_DELETE(flow->udp->flows, flow);
 	flow->udp->n_flows--;
+	flow->udp->n_held -= flow->held.len;
+	buf_done(&flow->held);
 	paced_close(&flow->outer);
 	paced_close(&flow->inner);
 	free(flow);
@@ -58,19 +66,42 @@ static void expire(void *ctx)
 		timer_start(udp->expiry, udp->flows->heard_ms - horizon);
 }
 
+static void deliver(const struct flow *flow, struct span bytes)
+{
+	struct sockaddr_in server =
+		endpoint_to((struct endpoint){ flow->udp->site->network->pod_ip, flow->port });
+
+	sendto(flow->inner.fd, bytes.ptr, bytes.len, 0, (struct sockaddr *)&server, sizeof(server));
+}
+
+static void hold(struct flow *flow, struct span bytes)
+{
+	struct inbound_udp *udp = flow->udp;
+	size_t size = LENGTH_SIZE + bytes.len;
+
+	timer_start(udp->site->alarm, 0);
+	if (udp->n_held + size > MAX_HELD || !buf_reserve(&flow->held, size))
+		return;
+	buf_append_be(&flow->held, LENGTH_SIZE, bytes.len);
+	buf_append(&flow->held, bytes);
+	udp->n_held += size;
+}
+
 /* In both directions, a datagram that finds no room is lost, as it may be anywhere. */
 static void pass_in(struct flow *flow, size_t len)
 {
 	struct inbound_udp *udp = flow->udp;
-	struct sockaddr_in server =
-		endpoint_to((struct endpoint){ udp->site->network->pod_ip, flow->port });
 
+	udp->site->uses++;
 	flow->heard_ms = clock_monotonic_ms();
 	DL_DELETE(udp->flows, flow);
 	DL_APPEND(udp->flows, flow);
 	if (!timer_running(udp->expiry))
 		timer_start(udp->expiry, udp->site->limits.flow_idle_ms);
-	sendto(flow->inner.fd, datagram, len, 0, (struct sockaddr *)&server, sizeof(server));
+	if (udp->site->dormant)
+		hold(flow, SPAN(datagram, len));
+	else
+		deliver(flow, SPAN(datagram, len));
 }
 
 static void on_request(void *ctx, UNUSED uint32_t events)
@@ -190,7 +221,7 @@ static int open_intake(struct inbound_udp *udp)
 	return paced_open(&udp->intake, udp->site->pacer, take_fd(&fd), EPOLLIN, on_newcomer, udp);
 }
 
-int inbound_udp_new(const struct inbound_site *site, struct inbound_udp **ret, struct error *err)
+int inbound_udp_new(struct inbound_site *site, struct inbound_udp **ret, struct error *err)
 {
 	auto_with(inbound_udp_free) struct inbound_udp *udp = malloc(sizeof(*udp));
 	int r;
@@ -219,6 +250,21 @@ void inbound_udp_free(struct inbound_udp *udp)
 int inbound_udp_socket(const struct inbound_udp *udp)
 {
 	return udp->intake.fd;
+}
+
+void inbound_udp_release(struct inbound_udp *udp)
+{
+	struct flow *flow;
+
+	DL_FOREACH(udp->flows, flow) {
+		struct span rest = buf_span(&flow->held), bytes;
+		uint32_t len;
+
+		while (span_take_be(&rest, LENGTH_SIZE, &len) && span_take(&rest, len, &bytes))
+			deliver(flow, bytes);
+		buf_done(&flow->held);
+	}
+	udp->n_held = 0;
 }
 
 void inbound_udp_review(struct inbound_udp *udp)
