@@ -11,7 +11,6 @@
 #define MAX_FILES 1024
 #define MAX_NAME 64
 #define MAX_FILE_SIZE (1ULL << 50)
-#define FILE_MODE 0444
 
 /* An image is in many snapshots and never changes, so its inode remembers its entry. */
 #define MEMO_ATTRIBUTE "user.sunaba.entry.1"
@@ -81,7 +80,7 @@ static int seal_file(int dirfd, const char *name, struct sparse_summary *ret, st
 
 	if (r < 0)
 		return r;
-	if ((st.st_mode & ALLPERMS) != FILE_MODE && fchmod(fd, FILE_MODE) < 0)
+	if ((st.st_mode & ALLPERMS) != MANIFEST_FILE_MODE && fchmod(fd, MANIFEST_FILE_MODE) < 0)
 		return error_set(err, errno, "make %s read-only", name);
 	/* The disk writes while we hash. */
 	sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
@@ -95,16 +94,16 @@ static int seal_file(int dirfd, const char *name, struct sparse_summary *ret, st
 }
 
 /* fs_replace() would let a power cut leave the name without the content. */
-static int write_manifest(int dirfd, const char *text, struct error *err)
+int manifest_write(int dirfd, struct span text, struct error *err)
 {
 	static const char draft[] = SNAPSHOT_MANIFEST ".new";
 	auto_close int fd = -1;
 	int r;
 
 	unlinkat(dirfd, draft, 0);
-	fd = openat(dirfd, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, FILE_MODE);
-	r = fd < 0 ? negative_errno(errno) : fs_write_all(fd, span_from(text));
-	if (r == 0 && (fchmod(fd, FILE_MODE) < 0 || fsync(fd) < 0 ||
+	fd = openat(dirfd, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, MANIFEST_FILE_MODE);
+	r = fd < 0 ? negative_errno(errno) : fs_write_all(fd, text);
+	if (r == 0 && (fchmod(fd, MANIFEST_FILE_MODE) < 0 || fsync(fd) < 0 ||
 		       renameat(dirfd, draft, dirfd, SNAPSHOT_MANIFEST) < 0 || fsync(dirfd) < 0))
 		r = negative_errno(errno);
 	return r < 0 ? error_set(err, r, "write " SNAPSHOT_MANIFEST) : 0;
@@ -145,7 +144,7 @@ int manifest_seal(const char *directory, const json_t *head, char ret_digest[MAN
 	    !(text = json_dumps(manifest, JSON_COMPACT | JSON_SORT_KEYS)))
 		return error_oom(err);
 	if ((r = manifest_parse(span_from(text), &checked, err)) < 0 ||
-	    (r = write_manifest(dirfd(dir), text, err)) < 0)
+	    (r = manifest_write(dirfd(dir), span_from(text), err)) < 0)
 		return r;
 	digest_of(span_from(text), ret_digest);
 	return 0;
@@ -197,27 +196,26 @@ int manifest_load(const char *directory, json_t **ret, char ret_digest[MANIFEST_
 	return 0;
 }
 
-int manifest_verify_file(int dirfd, const char *name, const json_t *entry, struct error *err)
+int manifest_verify_file(int dirfd, const char *name, const struct sparse_summary *wanted,
+			 struct error *err)
 {
-	struct sparse_summary wanted, found;
+	struct sparse_summary found;
 	auto_close int fd = -1;
 	struct stat st;
-	int r;
+	int r = fs_open_regular(dirfd, name, O_RDONLY, &fd, &st, err);
 
-	if (!manifest_entry_parse(entry, &wanted))
-		return error_msg(err, EBADMSG, "the manifest has a malformed entry");
-	r = fs_open_regular(dirfd, name, O_RDONLY, &fd, &st, err);
 	if (r == -ENOENT || r == -ELOOP || r == -EINVAL)
 		return error_msg(err, EBADMSG, "the file %s is missing", name);
 	if (r < 0)
 		return r;
-	if ((uint64_t)st.st_size != wanted.size)
+	if ((uint64_t)st.st_size != wanted->size)
 		return error_msg(err, EBADMSG, "the file %s is %s: it has %jd bytes, not %" PRIu64,
-				 name, (uint64_t)st.st_size < wanted.size ? "truncated" : "altered",
-				 (intmax_t)st.st_size, wanted.size);
-	if ((r = sparse_summarize(fd, wanted.size, &found)) < 0)
+				 name,
+				 (uint64_t)st.st_size < wanted->size ? "truncated" : "altered",
+				 (intmax_t)st.st_size, wanted->size);
+	if ((r = sparse_summarize(fd, wanted->size, &found)) < 0)
 		return error_set(err, r, "read %s", name);
-	if (!text_equal(found.digest, wanted.digest) || found.blocks != wanted.blocks)
+	if (!text_equal(found.digest, wanted->digest) || found.blocks != wanted->blocks)
 		return error_msg(err, EBADMSG, "the file %s is altered: its digest differs", name);
 	return 0;
 }
@@ -233,9 +231,12 @@ int manifest_verify(const char *directory, const json_t *manifest, struct error 
 	if (!json_is_object(files))
 		return error_msg(err, EBADMSG, "the manifest lists no files");
 	json_object_foreach(files, name, entry) {
-		int r = manifest_verify_file(fd, name, entry, err);
+		struct sparse_summary wanted;
+		int r;
 
-		if (r < 0)
+		if (!manifest_entry_parse(entry, &wanted))
+			return error_msg(err, EBADMSG, "the manifest has a malformed entry");
+		if ((r = manifest_verify_file(fd, name, &wanted, err)) < 0)
 			return r;
 	}
 	return 0;

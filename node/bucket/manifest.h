@@ -6,6 +6,8 @@
 #include "node/bucket/sparse.h"
 
 #define MANIFEST_DIGEST_SIZE DIGEST_SIZE
+/* Jailed VMMs read a snapshot's files, each as a user of its own. */
+#define MANIFEST_FILE_MODE 0444
 
 /*
  * Makes a directory that the shim has filled into a snapshot: syncs and hashes its files, and then
@@ -26,4 +28,7 @@ int manifest_parse(struct span text, json_t **ret, struct error *err);
 bool manifest_entry_parse(const json_t *entry, struct sparse_summary *ret);
 json_t *manifest_entry(const struct sparse_summary *summary);
 /* -EBADMSG unless the file is as its entry says. */
-int manifest_verify_file(int dirfd, const char *name, const json_t *entry, struct error *err);
+int manifest_verify_file(int dirfd, const char *name, const struct sparse_summary *wanted,
+			 struct error *err);
+/* Puts the manifest in place, and syncs it and the directory. */
+int manifest_write(int dirfd, struct span text, struct error *err);
