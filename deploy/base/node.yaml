@@ -56,6 +56,7 @@ spec:
             - {name: link-ca, mountPath: /etc/sunaba/link, readOnly: true}
             - {name: upstream-roots, mountPath: /etc/sunaba/upstream, readOnly: true}
             - {name: upstream-proxy, mountPath: /etc/sunaba/upstream-proxy, readOnly: true}
+            - {name: bucket, mountPath: /etc/sunaba/bucket, readOnly: true}
             - {name: run, mountPath: /run/sunaba}
             - {name: state, mountPath: /var/lib/sunaba}
             - {name: bpf, mountPath: /sys/fs/bpf}
@@ -79,6 +80,9 @@ spec:
         # A corporate proxy, under the keys url and bypass.
         - name: upstream-proxy
           secret: {secretName: sunaba-upstream-proxy, optional: true, defaultMode: 0400}
+        # Where snapshots are stored, and the keys that encrypt them. See docs/bucket.md.
+        - name: bucket
+          secret: {secretName: sunaba-bucket, optional: true, defaultMode: 0400}
         - name: run
           hostPath: {path: /run/sunaba, type: DirectoryOrCreate}
         - name: state

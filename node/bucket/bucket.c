@@ -105,6 +105,7 @@ static int fetch_manifest(struct bucket *bucket, const char *namespace, const ch
 			  struct buf *text, json_t **ret, struct error *err)
 {
 	char folder[NAME_SIZE], name[NAME_SIZE];
+	auto_json json_t *manifest = NULL;
 	int r = name_snapshot(namespace, id, folder, err);
 
 	if (r < 0)
@@ -113,7 +114,13 @@ static int fetch_manifest(struct bucket *bucket, const char *namespace, const ch
 	if (r == -ENOENT)
 		return error_msg(err, r, "the bucket has no snapshot %s in the namespace %s", id,
 				 namespace);
-	return r < 0 ? r : manifest_parse(buf_span(text), ret, err);
+	if (r < 0 || (r = manifest_parse(buf_span(text), &manifest, err)) < 0)
+		return r;
+	if (!text_equal(json_text(manifest, "namespace"), namespace) ||
+	    !text_equal(json_text(manifest, "id"), id))
+		return error_msg(err, EBADMSG, "%s is the manifest of another snapshot", name);
+	*ret = take_ptr(&manifest);
+	return 0;
 }
 
 int bucket_describe(struct bucket *bucket, const char *namespace, const char *id, json_t **ret,

@@ -2,7 +2,6 @@
 
 #include "lib/clock.h"
 #include "lib/text.h"
-#include "node/bucket/names.h"
 
 /* A tebibyte in parts. */
 #define MAX_OBJECTS (1 << 17)
@@ -45,16 +44,20 @@ int folder_claim(struct bucket *bucket, const char *folder, json_t **ret_objects
 	return 0;
 }
 
-static bool is_wanted(json_t *objects, int64_t written_since)
+bool folder_is_kept_by(const struct name *name, const json_t *time, int64_t since)
+{
+	return text_equal(name->leaf, LEAF_MANIFEST) ||
+	       (json_integer_value(time) > since && !text_equal(name->leaf, LEAF_CONDEMNED));
+}
+
+static bool is_wanted(json_t *objects, int64_t since)
 {
 	const char *text;
 	struct name name;
 	json_t *time;
 
 	json_object_foreach(objects, text, time)
-		if (name_parse(text, &name) && !text_equal(name.leaf, LEAF_CONDEMNED) &&
-		    (text_equal(name.leaf, LEAF_MANIFEST) ||
-		     json_integer_value(time) > written_since))
+		if (name_parse(text, &name) && folder_is_kept_by(&name, time, since))
 			return true;
 	return false;
 }

@@ -5,12 +5,15 @@
  */
 #pragma once
 
+#include "node/bucket/names.h"
 #include "node/bucket/object.h"
 
 /* For an upload. Lists the folder, and keeps the collector from it for its grace period. */
 int folder_claim(struct bucket *bucket, const char *folder, json_t **ret_objects,
 		 struct error *err);
-/* Removes it unless it has a manifest or was written to lately. Returns 1 if so, or else 0. */
+/* Whether an object of a listing is a manifest, or was written since then, in Unix seconds. */
+bool folder_is_kept_by(const struct name *name, const json_t *time, int64_t since);
+/* Removes the folder unless such an object keeps it. Returns 1 if it did, or else 0. */
 int folder_collect(struct bucket *bucket, const char *folder, int64_t grace_seconds,
 		   struct error *err);
 /* Removes a snapshot's folder, the manifest first. */
