@@ -2,6 +2,7 @@
 
 #include "controller/api/sandbox_metadata.h"
 #include "controller/names.h"
+#include "controller/profile/disk_images.h"
 #include "controller/profile/hooks.h"
 #include "controller/shape.h"
 #include "lib/ip.h"
@@ -125,6 +126,7 @@ int pod_trim(json_t *kept, const json_t *whole, UNUSED const json_t *old)
 	    kube_keep(kept, whole, "spec", "serviceAccountName") < 0 ||
 	    kube_keep(kept, whole, "status", "phase") < 0 ||
 	    (ours && hooks_keep(kept, whole) < 0) ||
+	    (ours && disk_images_keep_claims(kept, whole) < 0) ||
 	    (ours && json_object_set_new(json_at(kept, "spec"), "shape",
 					 shape_of(json_at(whole, "spec"))) < 0))
 		return -ENOMEM;

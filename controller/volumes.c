@@ -162,26 +162,17 @@ static json_t *own_section(json_t *plan, const char *key)
 }
 
 /* `sharedMounts` stays: a VM keeps the kinds that it started with, whatever later plans say. */
-int volumes_make_images(json_t *plan, const json_t *names)
+int volumes_replace(json_t *plan, const char *name, json_t *planned)
 {
-	json_t *volumes, *vm, *volume;
-	bool shares = false;
-	const char *name;
+	json_t *volumes = own_section(plan, "volumes"), *vm = own_section(plan, "vm"), *volume;
+	const char *other;
 
-	if (!json_flag(plan, "vm", "shares"))
-		return 0;
-	volumes = own_section(plan, "volumes");
-	vm = own_section(plan, "vm");
-	if (!volumes || !vm)
+	if (json_object_set_new(volumes, name, planned) < 0 || !vm)
 		return -ENOMEM;
-	json_object_foreach(volumes, name, volume) {
-		if (!text_equal(json_text(volume, "kind"), "shared") || !json_has_text(names, name))
-			shares |= is_shared(volume);
-		else if (json_object_set_new(volumes, name, json_pack("{ss}", "kind", "image")) < 0)
-			return -ENOMEM;
-	}
-	if (!shares)
-		json_object_del(vm, "shares");
+	json_object_foreach(volumes, other, volume)
+		if (is_shared(volume))
+			return 0;
+	json_object_del(vm, "shares");
 	return 0;
 }
 

@@ -10,5 +10,5 @@ int volume_check_use(const json_t *container, struct error *err);
 
 /* Adds "volumes" to a shape that has its "vm", and what sharing any of them takes. */
 int volumes_plan(const json_t *spec, json_t *shape);
-/* Turns the claims of these names into disk images. Other names are ignored. */
-int volumes_make_images(json_t *plan, const json_t *names);
+/* Takes the new description of a shared volume. The VM then shares only if another needs it. */
+int volumes_replace(json_t *plan, const char *name, json_t *planned);

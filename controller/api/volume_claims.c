@@ -1,6 +1,7 @@
 #include "controller/api/volume_claims.h"
 
 #include "controller/api/sandbox_metadata.h"
+#include "controller/profile/disk_images.h"
 #include "lib/kube/object.h"
 #include "lib/text.h"
 
@@ -9,6 +10,8 @@
 
 int volume_claims_trim(json_t *kept, const json_t *whole, UNUSED const json_t *old)
 {
+	if (disk_images_keep_size(kept, whole) < 0)
+		return -ENOMEM;
 	return sandbox_has_ties(whole) ? sandbox_keep_ties(kept, whole) : 0;
 }
 

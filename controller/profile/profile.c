@@ -4,6 +4,7 @@
 #include "controller/names.h"
 #include "controller/planner.h"
 #include "controller/pod.h"
+#include "controller/profile/disk_images.h"
 #include "controller/profile/limits.h"
 #include "controller/profile/saving.h"
 #include "lib/clock.h"
@@ -133,6 +134,8 @@ int profile_plan(const struct controller *controller, const json_t *pod, json_t 
 {
 	const struct ceilings *ceilings = &controller->settings->ceilings;
 	const json_t *profiles = profiles_of(controller, pod);
+	const json_t *claims =
+		kube_cache_in(controller->caches[CACHE_VOLUME_CLAIMS], kube_namespace(pod));
 	struct subject subject;
 	struct terms terms = { 0 };
 	int64_t born_ms;
@@ -143,7 +146,7 @@ int profile_plan(const struct controller *controller, const json_t *pod, json_t 
 	terms = terms_merge(ceilings, profiles, subject);
 	adopt_saves(controller, subject.sandbox, &terms);
 	if (saving_plan(plan, &terms, pod) < 0 ||
-	    (terms.has_disk_images && saving_plan_disk_images(plan, profiles, subject) < 0) ||
+	    (terms.has_disk_images && disk_images_plan(plan, profiles, claims, subject) < 0) ||
 	    (terms.opens_ports && limits_open_ports(plan, ceilings, profiles, subject) < 0))
 		return -ENOMEM;
 	born_ms = pod_born_ms(controller, subject);
@@ -214,6 +217,30 @@ static void on_new_owner(struct controller *controller, const json_t *owner)
 	}
 }
 
+static bool has_disk_images(const json_t *profiles)
+{
+	const json_t *profile;
+	const char *name;
+
+	json_object_foreach((json_t *)profiles, name, profile)
+		if (json_at(profile, "compiled", "diskImages"))
+			return true;
+	return false;
+}
+
+static void on_new_size(struct controller *controller, const json_t *claim)
+{
+	json_t *pods = kube_cache_in(controller->caches[CACHE_PODS], kube_namespace(claim));
+	const json_t *pod;
+	const char *name;
+
+	if (!controller_is_synced(controller) || !has_disk_images(profiles_of(controller, claim)))
+		return;
+	json_object_foreach(pods, name, pod)
+		if (disk_images_use(fleet_plan(controller->fleet, kube_uid(pod)), pod, claim))
+			planner_mark(controller->planner, pod);
+}
+
 /* When an owner goes, its pod keeps the deadline that it has. */
 void profile_observe(struct controller *controller, enum cache_id cache, const json_t *old,
 		     const json_t *new)
@@ -224,6 +251,8 @@ void profile_observe(struct controller *controller, enum cache_id cache, const j
 		return;
 	if ((cache == CACHE_CLAIMS || cache == CACHE_POOLS) && !old)
 		on_new_owner(controller, new);
+	if (cache == CACHE_VOLUME_CLAIMS && json_int(old, "bytes") != json_int(new, "bytes"))
+		on_new_size(controller, new);
 	if (cache == CACHE_PODS && !kube_same_controller(old, new))
 		planner_mark(controller->planner, new);
 	if (cache == CACHE_SANDBOXES && !(old && kube_same_controller(old, new) &&

@@ -1,7 +1,5 @@
 #include "controller/profile/saving.h"
 
-#include "controller/volumes.h"
-
 static int set_if_any(json_t *plan, const char *key, json_t *value)
 {
 	return value && json_object_set(plan, key, value) < 0 ? -ENOMEM : 0;
@@ -26,19 +24,4 @@ int saving_plan(json_t *plan, const struct terms *terms, const json_t *pod)
 		return -ENOMEM;
 	return set_if_any(plan, "probes", json_at(pod, "probes"))
 		       ?: set_if_any(plan, "hooks", json_at(pod, "hooks"));
-}
-
-int saving_plan_disk_images(json_t *plan, const json_t *profiles, struct subject subject)
-{
-	const json_t *profile;
-	const char *name;
-
-	json_object_foreach((json_t *)profiles, name, profile) {
-		const json_t *volumes = json_at(profile, "compiled", "diskImages");
-
-		if (volumes && terms_select(profile, subject) &&
-		    volumes_make_images(plan, volumes) < 0)
-			return -ENOMEM;
-	}
-	return 0;
 }

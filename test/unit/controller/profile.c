@@ -1,3 +1,4 @@
+#include "controller/profile/disk_images.h"
 #include "controller/profile/hooks.h"
 #include "controller/profile/limits.h"
 #include "controller/profile/saving.h"
@@ -354,19 +355,43 @@ static void only_named_claims_become_disk_images(UNUSED void **state)
 	plan = json_copy(shape);
 	put("a", "'diskImages':{'volumes':['home','tmp','absent']}");
 	put("b", "'diskImages':{'volumes':['data']},'podSelector':{'matchLabels':{'app':'b'}}");
-	assert_int_equal(saving_plan_disk_images(plan, profiles, (struct subject){ .pod = pod }),
-			 0);
+	assert_int_equal(disk_images_plan(plan, profiles, NULL, (struct subject){ .pod = pod }), 0);
 	assert_json(json_at(plan, "volumes"),
 		    "{'home':{'kind':'image'},'data':{'kind':'shared'},'tmp':{'kind':'disk'}}");
 	assert_true(json_flag(plan, "vm", "shares"));
 
 	put("b", "'diskImages':{'volumes':['data']}");
-	assert_int_equal(saving_plan_disk_images(plan, profiles, (struct subject){ .pod = pod }),
-			 0);
+	assert_int_equal(disk_images_plan(plan, profiles, NULL, (struct subject){ .pod = pod }), 0);
 	assert_string_equal(json_text(plan, "volumes", "data", "kind"), "image");
 	assert_null(json_at(plan, "vm", "shares"));
 	assert_json(json_at(plan, "sharedMounts"), "{'main':[{'path':'/h','volume':'home'}]}");
 	assert_true(json_equal(shape, before));
+}
+
+static void an_image_has_its_claims_size(UNUSED void **state)
+{
+	auto_json json_t *whole = parse(
+		"{'spec':{'volumes':[{'name':'a','persistentVolumeClaim':{'claimName':'a-box'}},"
+		"{'name':'b','ephemeral':{}},"
+		"{'name':'c','persistentVolumeClaim':{'claimName':'other','readOnly':true}}]}}");
+	auto_json json_t *box = parse("{'metadata':{'name':'box'}}");
+	auto_json json_t *claims = parse("{'a-box':{},'box-b':{'bytes':2},'other':{'bytes':3}}");
+	auto_json json_t *growing = parse(
+		"{'metadata':{'name':'a-box'},'spec':{'resources':{'requests':{'storage':'2Ki'}}},"
+		"'status':{'capacity':{'storage':'1Ki'}}}");
+
+	assert_int_equal(disk_images_keep_size(json_at(claims, "a-box"), growing), 0);
+	assert_int_equal(disk_images_keep_claims(box, whole), 0);
+	assert_null(json_at(box, "claims", "a"));
+	plan = shape_of(json_at(whole, "spec"));
+	assert_false(disk_images_use(plan, box, growing));
+	put("p", "'diskImages':{'volumes':['a','b','c']}");
+	assert_int_equal(disk_images_plan(plan, profiles, claims, (struct subject){ .pod = box }),
+			 0);
+	assert_json(json_at(plan, "volumes"),
+		    "{'a':{'kind':'image','sizeBytes':1024},'b':{'kind':'image','sizeBytes':2},"
+		    "'c':{'kind':'image','sizeBytes':3,'readOnly':true}}");
+	assert_true(disk_images_use(plan, box, growing));
 }
 
 int main(void)
@@ -392,6 +417,7 @@ int main(void)
 		TEST(the_first_hook_by_name_runs_after_a_restore),
 		TEST(probes_and_hooks_are_planned_only_where_they_matter),
 		TEST(only_named_claims_become_disk_images),
+		TEST(an_image_has_its_claims_size),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
