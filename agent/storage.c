@@ -1,5 +1,6 @@
 #include "agent/storage.h"
 
+#include "agent/disk_image.h"
 #include "agent/mount.h"
 #include "agent/quota.h"
 #include "agent/subpath.h"
@@ -26,6 +27,8 @@ struct storage {
 	void *ctx;
 	struct uevent *devices;
 	struct timer *deadline;
+	struct watch *regrouping;
+	int regrouped; /* the pipe that it watches */
 };
 
 static int check_under(const char *path, const char *base, struct error *err)
@@ -163,31 +166,44 @@ void storage_scan(unsigned lun)
 }
 
 /* -EAGAIN until the disk has arrived. */
-static int add_disk(struct storage *storage, const Grpc__Storage *entry, struct error *err)
+static int find_disk(const struct storage *storage, const Grpc__Storage *entry, char path[PATH_MAX],
+		     struct error *err)
 {
 	const char *lun_text = text_after(entry->source, "0:");
 	auto_with(closedir) DIR *names = NULL;
 	struct dirent *name;
-	char path[PATH_MAX];
 	uint64_t lun;
-	int r;
 
 	if (!lun_text || text_to_uint(span_from(lun_text), MAX_LUN, &lun) < 0)
 		return error_msg(err, EINVAL, "SCSI address \"%s\" is not 0:LUN", entry->source);
-	snprintf(path, sizeof(path), "/sys/bus/scsi/devices/0:0:0:%u", (unsigned)lun);
+	snprintf(path, PATH_MAX, "/sys/bus/scsi/devices/0:0:0:%u", (unsigned)lun);
 	/* No event announces a disk that was attached while the VM was stopped. */
 	if (!storage->devices && access(path, F_OK) < 0)
 		storage_scan(lun);
 
-	snprintf(path, sizeof(path), "/sys/bus/scsi/devices/0:0:0:%u/block", (unsigned)lun);
+	snprintf(path, PATH_MAX, "/sys/bus/scsi/devices/0:0:0:%u/block", (unsigned)lun);
 	names = fs_open_dir(AT_FDCWD, path);
 	name = names ? fs_next(names) : NULL;
 	if (!name)
 		return -EAGAIN;
-	snprintf(path, sizeof(path), "/dev/%s", name->d_name);
-	r = mount_own(storage, entry, entry->fstype, path, "ro", err);
-	/* The name is published before the device can be opened. */
-	return r == -ENOENT || r == -ENXIO ? -EAGAIN : r;
+	snprintf(path, PATH_MAX, "/dev/%s", name->d_name);
+	return 0;
+}
+
+/* The name is published before the device can be opened. */
+static bool is_early(int mount_result)
+{
+	return mount_result == -ENOENT || mount_result == -ENXIO;
+}
+
+static int add_disk(struct storage *storage, const Grpc__Storage *entry, struct error *err)
+{
+	char device[PATH_MAX];
+	int r = find_disk(storage, entry, device, err);
+
+	if (r == 0)
+		r = mount_own(storage, entry, entry->fstype, device, "ro", err);
+	return is_early(r) ? -EAGAIN : r;
 }
 
 static int make_layer_dir(struct storage *storage, const char *path, struct error *err)
@@ -241,10 +257,96 @@ static int add_part(struct storage *storage, const Grpc__Storage *entry, bool of
 	return spare ? subpath_bind_image(entry->source, path, spare, target, err) : error_oom(err);
 }
 
+/* ---- Disk images, which stay mounted for the pod's life ---- */
+
+static void proceed(void *ctx);
+static void stop_waiting(struct storage *storage);
+
+/* The workload may change owners as it likes, so fsGroup is applied only until this exists. */
+static int mark_grouped(const Grpc__Storage *entry, bool create)
+{
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s.grouped", entry->mount_point);
+	return create ? mknod(path, S_IFREG, 0) : access(path, F_OK);
+}
+
+static void on_regrouped(void *ctx, UNUSED unsigned events)
+{
+	struct storage *storage = ctx;
+	struct error err;
+
+	if (read(storage->regrouped, &err, sizeof(err)) != sizeof(err))
+		error_msg(&err, EIO, "the process that applies fsGroup was killed");
+	stop_waiting(storage);
+	if (err.code) {
+		storage->fn(storage->ctx, &err);
+		return;
+	}
+	storage->entries++;
+	storage->n_entries--;
+	proceed(storage);
+}
+
+/* A workload chose the tree's size, so a child does it. Returns -EINPROGRESS. */
+static int start_regrouping(struct storage *storage, const Grpc__Storage *entry, struct error *err)
+{
+	auto_close int writer = -1;
+	struct error failure = { 0 };
+	int ends[2];
+	pid_t pid;
+
+	stop_waiting(storage);
+	if (pipe2(ends, O_CLOEXEC) < 0)
+		return error_set(err, errno, "create a pipe");
+	storage->regrouped = ends[0];
+	writer = ends[1];
+	storage->regrouping = watch_new(ends[0], on_regrouped, storage);
+	pid = storage->regrouping ? fork() : -1;
+	if (pid < 0)
+		return error_set(err, errno, "fork");
+	if (pid == 0) {
+		dup2(writer, STDIN_FILENO);
+		close_range(STDERR_FILENO + 1, ~0U, 0);
+		if (disk_image_set_group(entry->mount_point, entry->fs_group->group_id, &failure) ==
+		    0)
+			mark_grouped(entry, true);
+		_exit(write(STDIN_FILENO, &failure, sizeof(failure)) < 0);
+	}
+	watch_set(storage->regrouping, WATCH_READ);
+	return -EINPROGRESS;
+}
+
+static int add_disk_image(struct storage *storage, const Grpc__Storage *entry, struct error *err)
+{
+	const char *path = entry->mount_point;
+	char device[PATH_MAX];
+	struct mount_spec spec = { entry->fstype, device, entry->options, entry->n_options };
+	int r = check_under(path, GUEST_MOUNTS, err);
+
+	if (r == 0 && !is_mount_point(path)) {
+		r = find_disk(storage, entry, device, err) ?: mount_at(&spec, path, err);
+		if (r == 0)
+			disk_image_furnish(path, device);
+	}
+	if (r < 0)
+		return is_early(r) ? -EAGAIN : r;
+	if (!entry->fs_group || mark_grouped(entry, false) == 0)
+		return 0;
+	if (!disk_image_has_group(path, entry->fs_group->group_id))
+		return start_regrouping(storage, entry, err);
+	mark_grouped(entry, true);
+	return 0;
+}
+
+/* ---- A request's entries ---- */
+
 static int add_entry(struct storage *storage, const Grpc__Storage *entry, struct error *err)
 {
 	if (text_equal(entry->driver, "scsi"))
 		return add_disk(storage, entry, err);
+	if (text_equal(entry->driver, "disk-image"))
+		return add_disk_image(storage, entry, err);
 	if (text_equal(entry->driver, "overlayfs"))
 		return add_overlay(storage, entry, err);
 	if (text_equal(entry->driver, "subpath"))
@@ -258,6 +360,8 @@ static void stop_waiting(struct storage *storage)
 {
 	uevent_free(take_ptr(&storage->devices));
 	timer_free(take_ptr(&storage->deadline));
+	watch_free(take_ptr(&storage->regrouping));
+	close_fd(&storage->regrouped);
 }
 
 static void on_deadline(void *ctx)
@@ -270,8 +374,6 @@ static void on_deadline(void *ctx)
 	stop_waiting(storage);
 	storage->fn(storage->ctx, &err);
 }
-
-static void proceed(void *ctx);
 
 static int start_waiting(struct storage *storage, struct error *err)
 {
@@ -290,7 +392,7 @@ static void proceed(void *ctx)
 
 	while (r == 0 && storage->n_entries > 0) {
 		r = add_entry(storage, storage->entries[0], &err);
-		if (r == -EAGAIN && storage->devices)
+		if (r == -EINPROGRESS || (r == -EAGAIN && storage->devices))
 			return;
 		if (r == -EAGAIN) {
 			r = start_waiting(storage, &err); /* and look once more */
@@ -323,6 +425,7 @@ struct storage *storage_new(const char *container_id)
 	if (storage) {
 		storage->layers = take_ptr(&layers);
 		storage->mounts = take_ptr(&mounts);
+		storage->regrouped = -1;
 	}
 	return storage;
 }

@@ -116,6 +116,31 @@ int fs_copy(int from_dirfd, const char *from, int to_dirfd, const char *to, mode
 	return 0;
 }
 
+static int copy_range(int from, int to, off_t at, off_t end)
+{
+	while (at < end) {
+		ssize_t n = copy_file_range(from, &at, to, &(off_t){ at }, end - at, 0);
+
+		if (n < 0 && lseek(to, at, SEEK_SET) >= 0)
+			n = sendfile(to, from, &at, end - at);
+		if (n <= 0)
+			return negative_errno(n < 0 ? errno : EIO);
+	}
+	return 0;
+}
+
+int fs_copy_data(int from, int to)
+{
+	off_t at, end = 0;
+	int r = 0;
+
+	while (r == 0 && (at = lseek(from, end, SEEK_DATA)) >= 0) {
+		end = lseek(from, at, SEEK_HOLE);
+		r = end < 0 ? negative_errno(errno) : copy_range(from, to, at, end);
+	}
+	return r < 0 || errno == ENXIO ? r : negative_errno(errno);
+}
+
 int fs_make_dirs(int dirfd, const char *path, mode_t mode, struct error *err)
 {
 	auto_free char *prefix = NULL;

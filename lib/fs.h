@@ -20,6 +20,8 @@ int fs_replace(int dirfd, const char *path, struct span content, mode_t mode, st
 /* Copies to a new file, sharing blocks where the filesystem can. */
 int fs_copy(int from_dirfd, const char *from, int to_dirfd, const char *to, mode_t mode,
 	    struct error *err);
+/* Copies what is no hole to the same offsets, likewise. */
+int fs_copy_data(int from, int to);
 int fs_write_all(int fd, struct span bytes);
 /* Opens a regular file that exists. Follows no final symbolic link, and never waits for a fifo. */
 int fs_open_regular(int dirfd, const char *path, int flags, int *ret_fd, struct stat *ret_st,
