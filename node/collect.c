@@ -7,7 +7,8 @@
 #include "lib/loop.h"
 #include "lib/paths.h"
 #include "lib/text.h"
-#include "node/job.h"
+#include "node/snapshot/snapshots.h"
+#include "node/snapshot/sweep.h"
 #include "node/store.h"
 
 #include <stdio.h>
@@ -29,7 +30,6 @@ static const struct policy {
 } policies[] = {
 	{ TEMPLATES_DIRECTORY, 16, 4 * GIB, DAY },
 	{ IMAGES_DIRECTORY, 32, 16 * GIB, 7 * DAY },
-	{ .directory = RUNTIMES_DIRECTORY },
 	{ .directory = PODS_DIRECTORY }, /* left by a reboot */
 };
 
@@ -158,36 +158,40 @@ static void remove_dead_sockets(void)
 	}
 }
 
-int collect_job(UNUSED const json_t *input, struct error *err)
+static int collect_runtimes(struct error *err)
 {
-	int result = 0;
+	int r = sweep_hold_runtimes(err);
 
-	for (size_t i = 0; i < ARRAY_SIZE(policies); i++) {
-		int r = collect(&policies[i], err);
+	return r < 0 ? r : collect(&(struct policy){ .directory = RUNTIMES_DIRECTORY }, err);
+}
 
-		result = r < 0 ? r : result;
-	}
+int collect_job(const json_t *input, UNUSED json_t *result, struct error *err)
+{
+	int r = sweep(input, err);
+
+	for (size_t i = 0; i < ARRAY_SIZE(policies); i++)
+		r = collect(&policies[i], err) ?: r;
 	remove_dead_sockets();
-	return result;
+	return collect_runtimes(err) ?: r;
 }
 
 static struct timer *timer;
 
-static void on_done(UNUSED void *ctx, const struct error *failure)
+static void on_done(UNUSED void *ctx, UNUSED json_t *result, const struct error *failure)
 {
 	if (failure)
 		log_warning("collect unused files: %s", failure->message);
+	snapshots_swept();
 	timer_start(timer, PERIOD_MS);
 }
 
 static void run(UNUSED void *ctx)
 {
-	auto_json json_t *input = json_object();
 	struct error err;
-	struct job *job;
+	struct task *task;
 
-	if (job_start("collect", input, -1, on_done, NULL, &job, &err) < 0)
-		on_done(NULL, &err);
+	if (task_start("collect", snapshots_in_use(), on_done, NULL, &task, &err) < 0)
+		on_done(NULL, NULL, &err);
 }
 
 int collector_start(struct error *err)

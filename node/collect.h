@@ -1,9 +1,8 @@
 /* Removing what no pod uses any more. */
 #pragma once
 
-#include "lib/error.h"
-#include "lib/json.h"
+#include "node/snapshot/task.h"
 
 /* Runs the job now, and then every minute. */
 int collector_start(struct error *err);
-int collect_job(const json_t *input, struct error *err);
+task_fn collect_job;

@@ -46,11 +46,14 @@ static void on_exited(void *ctx, int status)
 	fn(ctx, status == 0 ? NULL : &failure);
 }
 
+void job_kill(struct job *job)
+{
+	child_kill(job->process, SIGKILL);
+}
+
 static void on_deadline(void *ctx)
 {
-	struct job *job = ctx;
-
-	child_kill(job->process, SIGKILL);
+	job_kill(ctx);
 }
 
 /* Adds the descriptors and the callback to spec. */

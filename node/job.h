@@ -20,6 +20,8 @@ typedef void job_done_fn(void *ctx, const struct error *failure);
 /* fd may be negative. */
 int job_start(const char *kind, const json_t *input, int fd, job_done_fn *fn, void *ctx,
 	      struct job **ret, struct error *err);
+/* The callback follows, as after any other end. */
+void job_kill(struct job *job);
 
 /* The exec of a child_spec, for a job that runs without end. It takes the arguments. */
 int job_exec(void *argv, struct error *err);

@@ -6,6 +6,7 @@
 #include "lib/text.h"
 #include "lib/upstream_proxy.h"
 #include "node/addresses.h"
+#include "node/bucket/bucket.h"
 #include "node/collect.h"
 #include "node/gate.h"
 #include "node/image.h"
@@ -16,6 +17,7 @@
 #include "node/runtime.h"
 #include "node/scribe.h"
 #include "node/shims.h"
+#include "node/snapshot/snapshots.h"
 #include "node/template.h"
 #include "node/uplink.h"
 
@@ -84,6 +86,13 @@ static const struct flag flags[] = {
 	{ "audit-mib", "the most that the audit store keeps", .number = &scribe.max_mib },
 	{ "audit-days", "the longest that it keeps a record", .number = &scribe.max_days },
 	{ "audit-to-stdout", "also print each audit record", .toggle = &scribe.to_stdout },
+	{ "bucket-settings", "a directory with the settings of the snapshots' bucket",
+	  .text = &snapshot_settings.bucket },
+	{ "snapshot-reserve-mib", "the free disk that snapshots must leave",
+	  .number = &snapshot_settings.reserve_mib },
+	{ "retired-runtimes",
+	  "ids of runtime roots, or their beginnings, whose memory may not be restored",
+	  .text = &snapshot_settings.retired },
 	{ "node-netns", "the node's network namespace, whose addresses are closed",
 	  .text = &node_netns },
 	{ "resolv-conf", "the file that names the cluster's DNS", .text = &gates.resolv_conf },
@@ -102,11 +111,16 @@ static int run_job(const char *kind, const char *text, struct error *err)
 		const char *kind;
 		int (*run)(const json_t *input, struct error *err);
 	} jobs[] = {
-		{ "collect", collect_job }, { "image", image_job },	  { "probe", probe_job },
-		{ "scribe", scribe_job },   { "template", template_job },
+		{ "image", image_job },
+		{ "probe", probe_job },
+		{ "scribe", scribe_job },
+		{ "template", template_job },
 	};
+	task_fn *task = text_equal(kind, "collect") ? collect_job : snapshots_job(kind);
 	auto_json json_t *input = json_loads(text, 0, NULL);
 
+	if (task)
+		return task_main(task, err);
 	for (size_t i = 0; input && i < ARRAY_SIZE(jobs); i++)
 		if (text_equal(kind, jobs[i].kind))
 			return jobs[i].run(input, err);
@@ -149,7 +163,11 @@ static int serve(struct error *err)
 	    (r = install(shim_source, runtime_source, &root, err)) < 0)
 		return r;
 	runtime.root = root;
-	if ((r = plans_init(shims_plan_changed, err)) < 0 ||
+	snapshot_settings.accelerator = accelerator;
+	snapshot_settings.cgroup_mount = runtime.cgroup_mount;
+	snapshot_settings.send = uplink_send;
+	snapshot_settings.status_changed = uplink_send_status;
+	if ((r = plans_init(shims_plan_changed, err)) < 0 || (r = snapshots_start(err)) < 0 ||
 	    (r = runtime_start(&runtime, err)) < 0 || (r = collector_start(err)) < 0 ||
 	    (r = shims_start(uplink_send_applied, err)) < 0 || (r = uplink_start(&uplink, err)) < 0)
 		return r;
@@ -164,7 +182,7 @@ static int serve(struct error *err)
 int main(int argc, char **argv)
 {
 	bool job = argc == 4 && text_equal(argv[1], "job"), probing = text_equal(argv[1], "probe");
-	bool asking = text_equal(argv[1], "audit");
+	bool asking = text_equal(argv[1], "audit"), bucket = text_equal(argv[1], "bucket");
 	struct error err;
 	int r;
 
@@ -172,17 +190,20 @@ int main(int argc, char **argv)
 		signal(SIGPIPE, SIG_IGN);
 	if (asking) {
 		r = inquiry_main(argc - 1, argv + 1, &err);
+	} else if (bucket) {
+		r = bucket_main(argc - 1, argv + 1, &err);
 	} else if (job) {
 		r = run_job(argv[2], argv[3], &err);
 	} else {
-		flags_parse("sunaba-node [probe|audit] [FLAG]...\n\n"
+		flags_parse("sunaba-node [probe|audit|bucket] [FLAG]...\n\n"
 			    "With \"probe\", only tells whether a guest boots under KVM.\n"
-			    "With \"audit\", which has flags of its own, prints audit records.",
+			    "With \"audit\", which has flags of its own, prints audit records.\n"
+			    "With \"bucket\", likewise, works on the snapshots' bucket.",
 			    flags, argc - probing, argv + probing);
 		log_open("node", STDERR_FILENO, gates.debug);
 		r = probing ? probe(&err) : serve(&err);
 	}
-	if (r < 0 && (job || probing || asking))
+	if (r < 0 && (job || probing || asking || bucket))
 		fprintf(stderr, "%s\n", err.message);
 	else if (r < 0)
 		log_error("%s", err.message);

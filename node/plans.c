@@ -19,6 +19,11 @@ json_t *plans_get(const char *uid)
 	return json_object_get(plans, uid);
 }
 
+json_t *plans_all(void)
+{
+	return plans;
+}
+
 int plans_set(json_t *plan, struct error *err)
 {
 	const char *uid = json_text(plan, "uid");

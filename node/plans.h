@@ -9,6 +9,8 @@ int plans_init(void (*changed)(const char *uid), struct error *err);
 
 /* Borrowed, or NULL. */
 json_t *plans_get(const char *uid);
+/* Borrowed: an object of them all. */
+json_t *plans_all(void);
 int plans_set(json_t *plan, struct error *err);
 void plans_drop(const char *uid);
 

@@ -8,6 +8,7 @@
 #include "node/gate.h"
 #include "node/plans.h"
 #include "node/runtime.h"
+#include "node/snapshot/snapshots.h"
 
 #include <utlist.h>
 
@@ -22,9 +23,10 @@ struct request {
 
 struct shim {
 	struct channel *channel;
-	char *uid; /* these three are set by "attach" */
+	char *uid; /* these four are set by "attach" */
 	unsigned index;
 	struct gate *gate;
+	struct peer *peer;
 	json_int_t attach_id; /* until it is answered */
 	json_t *plan;	      /* the last one given to the gate, without its egress */
 	json_t *fixed_plan;   /* the operator's, which stands in for the controller's */
@@ -71,6 +73,7 @@ static void shim_free(struct shim *shim)
 	DL_DELETE(shims, shim);
 	while (shim->requests)
 		request_free(shim->requests);
+	snapshots_detach(shim->peer);
 	gate_free(shim->gate);
 	channel_free(shim->channel);
 	json_decref(shim->plan);
@@ -90,6 +93,7 @@ static void on_gate_applied(void *ctx, json_int_t generation)
 		channel_reply(shim->channel, shim->attach_id,
 			      json_pack("{sO sO?}", "plan", shim->plan, "trust", trust), NULL, 0);
 	shim->attach_id = 0;
+	snapshots_set_plan(shim->peer, shim->plan);
 	report_if_applied(shim->uid);
 }
 
@@ -115,12 +119,13 @@ static void apply(struct shim *shim)
 	if (shim->attach_id)
 		channel_reply_error(shim->channel, shim->attach_id, err.message);
 	shim->attach_id = 0;
+	snapshots_set_plan(shim->peer, shim->plan);
 }
 
 void shims_plan_changed(const char *uid)
 {
 	const json_t *plan = plans_get(uid);
-	bool attached = false;
+	bool attached = false, needs_template;
 	struct shim *shim;
 
 	DL_FOREACH(shims, shim) {
@@ -129,11 +134,12 @@ void shims_plan_changed(const char *uid)
 			apply(shim);
 		}
 	}
+	needs_template = plan && snapshots_plan_came(plan, attached);
 	if (attached || !plan)
 		return;
 	report_if_applied(uid);
 	/* The template can boot while kubelet sets the pod up. */
-	if (!json_at(plan, "refusal"))
+	if (needs_template && !json_at(plan, "refusal"))
 		runtime_get_template(plan, NULL, NULL);
 }
 
@@ -158,9 +164,14 @@ static int attach(struct shim *shim, struct message *message, struct error *err)
 	DL_SEARCH_SCALAR(shims, earlier, index, index);
 	if (earlier)
 		shim_free(earlier);
+	shim->peer = snapshots_attach(shim->channel, message->body);
+	if (!shim->peer)
+		return error_oom(err);
 	r = gate_new(index, message->fds, on_gate_applied, shim, &shim->gate, err);
-	if (r < 0)
+	if (r < 0) {
+		snapshots_detach(take_ptr(&shim->peer));
 		return r;
+	}
 	shim->uid = take_ptr(&copy);
 	shim->index = index;
 	shim->confirms = json_flag(message->body, "confirms");
@@ -213,7 +224,7 @@ static int on_message(void *ctx, struct message *message, UNUSED struct error *e
 		shim->confirmed = json_int(message->body, "generation");
 		report_if_applied(shim->uid);
 	}
-	if (!message->id)
+	if ((shim->peer && snapshots_take_message(shim->peer, message)) || !message->id)
 		return 0;
 	if (text_equal(message->type, "attach"))
 		r = attach(shim, message, &failure);

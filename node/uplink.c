@@ -19,6 +19,7 @@
 #include "node/plans.h"
 #include "node/runtime.h"
 #include "node/shims.h"
+#include "node/snapshot/snapshots.h"
 
 #define PING_MS 2000
 /* Pings are counted, not seconds, so that a stall of our own is not held against the link. */
@@ -154,7 +155,10 @@ static int on_message(void *ctx, struct message *message, struct error *err)
 		plans_drop(uid);
 	} else if (text_equal(type, "synced")) {
 		plans_end_sync();
+		snapshots_synced();
 		uplink.config.synced();
+	} else if (text_equal(type, "snapshots")) {
+		snapshots_set_orders(json_at(message->body, "orders"));
 	} else if (text_equal(type, "move")) {
 		take_advice(message->body);
 	} else if (text_equal(type, "stay")) {
@@ -191,6 +195,7 @@ static void on_hello(void *ctx, struct message *reply, const struct error *failu
 	timer_start(uplink.pulse, PING_MS);
 
 	plans_begin_sync();
+	snapshots_linked();
 	/* Only now, since the old link could have brought a later view until it was closed. */
 	channel_send(uplink.channel, "resume", json_pack("{sO*}", "view", uplink.view), NULL, 0);
 	uplink_send_addresses();
@@ -271,10 +276,18 @@ int uplink_start(const struct uplink_config *config, struct error *err)
 	return 0;
 }
 
+void uplink_send(const char *type, json_t *body)
+{
+	if (uplink.channel)
+		channel_send(uplink.channel, type, body, NULL, 0);
+	else
+		json_decref(body);
+}
+
 void uplink_send_status(void)
 {
-	if (uplink.channel && runtime_status())
-		channel_send(uplink.channel, "status", json_incref(runtime_status()), NULL, 0);
+	if (runtime_status())
+		uplink_send("status", snapshots_extend_status(runtime_status()));
 }
 
 void uplink_send_addresses(void)

@@ -13,7 +13,8 @@ struct uplink_config {
 
 int uplink_start(const struct uplink_config *config, struct error *err);
 
-/* Neither is queued while the link is down: a new connection gives cause to repeat both. */
+/* None is queued while the link is down: a new connection gives cause to repeat them. */
+void uplink_send(const char *type, json_t *body); /* takes the body */
 void uplink_send_status(void);
 void uplink_send_addresses(void);
 void uplink_send_applied(const json_t *plan);
