@@ -132,13 +132,25 @@ static int copy(struct capture *capture, int64_t max_bytes, struct error *err)
 	return 0;
 }
 
+static int64_t capacity_of(const json_t *plan)
+{
+	int64_t bytes = (json_int(plan, "vm", "memoryMiB") + json_int(plan, "vm", "diskMiB")) << 20;
+	const char *name;
+	json_t *volume;
+
+	json_object_foreach(json_at(plan, "volumes"), name, volume) {
+		if (text_equal(json_text(volume, "kind"), "image"))
+			bytes += json_int(volume, "sizeBytes");
+	}
+	return bytes;
+}
+
 /* Captures run side by side only while the disk has room for all at their largest. */
 static int copy_if_there_is_room(struct capture *capture, struct error *err)
 {
-	const json_t *vm = json_at(capture->peer->plan, "vm");
 	const json_t *limit = json_at(capture->order, "maxBytes");
 	int64_t allowed = limit ? json_integer_value(limit) : INT64_MAX;
-	int64_t largest = MIN(allowed, (json_int(vm, "memoryMiB") + json_int(vm, "diskMiB")) << 20);
+	int64_t largest = MIN(allowed, capacity_of(capture->peer->plan));
 	int64_t room = shelf_room(), promised = 0;
 	const struct capture *other;
 
@@ -225,6 +237,11 @@ struct capture *capture_start(const char *id, json_t *order, capture_done_fn *fn
 	}
 	timer_start(capture->wake, 0);
 	return capture;
+}
+
+bool capture_has_begun(const struct capture *capture)
+{
+	return capture->stage != WAITING;
 }
 
 void capture_abandon(struct capture *capture)

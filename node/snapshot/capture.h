@@ -12,6 +12,8 @@ struct capture;
 typedef void capture_done_fn(void *ctx, json_t *result, const struct error *failure);
 
 struct capture *capture_start(const char *id, json_t *order, capture_done_fn *fn, void *ctx);
+/* Until then, nothing of it is on the disk. */
+bool capture_has_begun(const struct capture *capture);
 /* Hurries it to its end. A shim that is writing is left to finish. */
 void capture_abandon(struct capture *capture);
 /* Only after the callback. It has the pod and its turn until then. */
