@@ -198,9 +198,8 @@ static void on_wake(void *ctx)
 	struct capture *capture = ctx;
 	struct error err = capture->doom;
 
-	if (capture->stage == COPYING
-		    ? !capture->peer
-		    : capture->stage == WAITING && (err.code || proceed(capture, &err) < 0))
+	if ((capture->stage == COPYING && !capture->peer) ||
+	    (capture->stage == WAITING && (err.code || proceed(capture, &err) < 0)))
 		end(capture, NULL, &err);
 }
 

@@ -69,8 +69,7 @@ int seal_job(const json_t *input, json_t *result, struct error *err)
 	    (r = manifest_load(draft, &manifest, digest, err)) < 0)
 		return r;
 	if (limit && json_int(manifest, "sizeBytes") > json_integer_value(limit))
-		return error_msg(err, EDQUOT,
-				 "it has %lld bytes, and the namespace has room for %lld more",
+		return error_msg(err, EDQUOT, "it has %lld bytes, and may have at most %lld",
 				 json_int(manifest, "sizeBytes"), json_integer_value(limit));
 	if (shelf_room() < 0)
 		return shelf_no_room(err);

@@ -9,58 +9,16 @@
 #include "node/snapshot/orders.h"
 
 #include "lib/log.h"
-#include "lib/text.h"
-#include "node/snapshot/capture.h"
-#include "node/snapshot/lane.h"
+#include "node/snapshot/report.h"
 #include "node/snapshot/settings.h"
 #include "node/snapshot/task.h"
 #include "node/snapshot/verified.h"
 
 #include <sys/param.h>
-#include <uthash.h>
 #include <utlist.h>
 
 #define MIN_RETRY_MS 250
 #define MAX_RETRY_MS (30 * 1000)
-
-enum step {
-	REST,
-	FORGET,
-	CAPTURE,
-	/* The others are jobs. */
-	INSPECT,
-	DESCRIBE,
-	UPLOAD,
-	DISCARD,
-	ERASE,
-};
-
-struct entry {
-	char id[SHELF_ID_SIZE];
-	char namespace[TENANT_SIZE]; /* "" if only a shim has told of it */
-	json_t *order;		     /* NULL once it is withdrawn */
-
-	bool inspected;
-	json_t *summary;
-	bool local, unsent, durable;
-	json_int_t upload_ms;
-	struct error failure; /* for good */
-	bool unclean;	      /* the disk may have something of it that must never be reported */
-	bool discarded, erased;
-
-	enum step step; /* the one that runs, or else that was last tried */
-	bool busy;
-	struct task *task;
-	struct capture *capture;
-	struct turn turn;
-	struct timer *wake;
-	struct error setback; /* of a step that will be tried again */
-	int64_t first_try_ms, next_try_ms;
-	unsigned retry_ms;
-
-	json_t *reported;
-	UT_hash_handle hh;
-};
 
 static struct lane disk = { .width = 4 }, requests = { .width = 4 }, uploads = { .width = 2 };
 
@@ -77,21 +35,6 @@ static struct entry *entries;
 static json_t *latest; /* the orders, once they have come */
 
 static void follow(const char *id, json_t *order);
-
-static bool told_to(const struct entry *entry, const char *action)
-{
-	return text_equal(json_text(entry->order, "action"), action);
-}
-
-static bool is_wanted(const struct entry *entry)
-{
-	return entry->order && !told_to(entry, "delete");
-}
-
-static bool is_stored(const struct entry *entry)
-{
-	return entry->summary && !entry->unsent && !entry->failure.code;
-}
 
 static enum step next_step(const struct entry *entry)
 {
@@ -110,75 +53,6 @@ static enum step next_step(const struct entry *entry)
 	if (entry->unsent || (entry->local && !entry->durable && settings_have_bucket()))
 		return UPLOAD;
 	return REST;
-}
-
-/* ---- What others are told ---- */
-
-static json_t *text_of(const struct error *error)
-{
-	return error->code ? json_escaped(span_from(error->message)) : NULL;
-}
-
-static json_t *stored_report(const struct entry *entry)
-{
-	auto_json json_t *report =
-		json_pack("{ss sb sb so* so*}", "state", "Stored", "local", entry->local, "durable",
-			  entry->durable, "uploadMs",
-			  entry->upload_ms ? json_integer(entry->upload_ms) : NULL, "uploadError",
-			  entry->step == UPLOAD ? text_of(&entry->setback) : NULL);
-
-	if (json_object_update(report, entry->summary) < 0)
-		return NULL;
-	json_object_del(report, "namespace");
-	return take_ptr(&report);
-}
-
-static json_t *report_of(const struct entry *entry)
-{
-	if (told_to(entry, "delete"))
-		return json_pack("{ss so*}", "state", entry->erased ? "Deleted" : "Deleting",
-				 "message", text_of(&entry->setback));
-	if (entry->failure.code && !entry->unclean)
-		return json_pack("{ss so}", "state", "Failed", "message", text_of(&entry->failure));
-	if (is_stored(entry))
-		return stored_report(entry);
-	/* Of one that was stored before, no news is better than a step back. */
-	if (!entry->inspected || told_to(entry, "keep"))
-		return NULL;
-	return json_pack("{ss so*}", "state", "Capturing", "message", text_of(&entry->setback));
-}
-
-static void report(struct entry *entry)
-{
-	auto_json json_t *body = entry->order ? report_of(entry) : NULL;
-
-	if (json_object_set_new(body, "snapshot", json_string(entry->id)) < 0 ||
-	    json_equal(body, entry->reported))
-		return;
-	json_decref(entry->reported);
-	entry->reported = json_incref(body);
-	snapshot_settings.send("snapshot", take_ptr(&body));
-}
-
-static void give_verdicts(const struct entry *entry)
-{
-	/* The controller says "keep" only of what it has seen stored, and may have let others run.
-	 */
-	bool saved = told_to(entry, "keep") || (is_wanted(entry) && is_stored(entry));
-	bool absent = entry->discarded || (entry->inspected && !entry->summary);
-	struct peer *peer;
-
-	if (!saved && (!absent || entry->unclean))
-		return;
-	DL_FOREACH(peers, peer) {
-		if (!text_equal(peer->held, entry->id))
-			continue;
-		log_info("pod %s %s", peer->uid, saved ? "is saved" : "was not saved, and runs on");
-		channel_send(peer->channel, "verdict",
-			     json_pack("{ss sb}", "snapshot", entry->id, "saved", saved), NULL, 0);
-		*peer->held = '\0';
-		captures_peer_changed(peer);
-	}
 }
 
 /* ---- What steps find ---- */
@@ -346,8 +220,8 @@ static void on_wake(void *ctx)
 		entry->first_try_ms = entry->next_try_ms = entry->retry_ms = 0;
 	}
 	/* In this order, so that no other pod runs a snapshot whose VM could yet be let go. */
-	give_verdicts(entry);
-	report(entry);
+	report_verdicts(entry);
+	report_state(entry);
 	if (step == FORGET)
 		forget(entry);
 	else if (step != REST && !entry->busy)
@@ -438,6 +312,8 @@ static void follow(const char *id, json_t *order)
 	}
 	if (!continues(entry, order)) /* it is followed once the entry has been forgotten */
 		return;
+	if (!told_to(entry, "delete") && text_equal(json_text(order, "action"), "delete"))
+		entry->discarded = false; /* the note of a failure is still there */
 	json_decref(entry->order);
 	entry->order = json_incref(order);
 	text_print(entry->namespace, sizeof(entry->namespace), "%s", json_text(order, "namespace"));
@@ -492,9 +368,11 @@ void orders_recheck(void)
 	for (struct entry *entry = entries; entry; entry = entry->hh.next) {
 		if (is_wanted(entry) && is_stored(entry) && !entry->busy) {
 			entry->local = shelf_has(entry->id);
-			if (!entry->local && !entry->durable)
+			if (!entry->local && !entry->durable) {
 				error_msg(&entry->failure, ENOENT,
 					  "it is missing from its node, and was in no bucket");
+				entry->unclean = told_to(entry, "capture");
+			}
 		}
 		timer_start(entry->wake, 0);
 	}

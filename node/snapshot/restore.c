@@ -47,14 +47,15 @@ static void fail(struct call *call, const struct error *why)
 static bool take_restore(struct call *call)
 {
 	json_t *restore = json_at(call->peer->plan, "restore");
+	const char *refusal =
+		restore ? json_text(restore, "refusal") : "the pod's plan names no snapshot";
 
-	if (!restore)
-		refuse(call, "the pod's plan names no snapshot");
-	else if (json_text(restore, "refusal"))
-		refuse(call, json_text(restore, "refusal"));
-	else if (!json_at(restore, "pending"))
-		call->restore = json_incref(restore);
-	return call->restore;
+	if (refusal)
+		refuse(call, refusal);
+	if (refusal || json_at(restore, "pending"))
+		return false;
+	call->restore = json_incref(restore);
+	return true;
 }
 
 static void on_fetched(void *ctx, struct fetched *fetched, const struct error *failure)

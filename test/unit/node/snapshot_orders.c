@@ -82,13 +82,16 @@ static void a_pod_that_is_not_here_fails_and_a_restart_does_not_try_again(UNUSED
 	order("05", CAPTURE);
 	assert_failed("05", "not running");
 	assert_null(shims[0].capture);
+	order("05", DELETE);
+	await(state_is("05", "Deleted"));
+	assert_int_equal(count_files(at("snapshots")), 0);
 }
 
 static void a_shim_that_writes_too_much_is_caught(UNUSED void **state)
 {
 	order("06", "{'action':'capture','pod':'a1','maxBytes':4096}");
 	fill(attach(0, "a1", NULL));
-	assert_failed("06", "room for 4096 more");
+	assert_failed("06", "at most 4096");
 }
 
 static void the_reserve_is_kept_before_a_capture(UNUSED void **state)
@@ -227,6 +230,7 @@ static void a_restart_before_the_seal_lets_the_vm_go_and_begins_again(UNUSED voi
 	struct shim *shim;
 
 	order("11", FINAL);
+	await(state_is("11", "Capturing"));
 	shim = attach(0, "a1", "11");
 	await(shim->capture);
 	assert_true(shim->verdict && !was_saved(shim));
