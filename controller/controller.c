@@ -23,6 +23,9 @@
 #include "controller/profile/profile.h"
 #include "controller/reception.h"
 #include "controller/runtime_class.h"
+#include "controller/snapshot/ledger.h"
+#include "controller/snapshot/record.h"
+#include "controller/snapshot/snapshot.h"
 #include "controller/triggers.h"
 #include "controller/view.h"
 #include "lib/kube/event.h"
@@ -65,6 +68,7 @@ static void notify(struct controller *controller, enum cache_id cache, const jso
 	/* Plans are marked first, so that no reconciler takes an outdated one for enforced. */
 	binding_observe(controller, cache, old, new);
 	profile_observe(controller, cache, old, new);
+	snapshot_observe(controller, cache, old, new);
 	for (size_t i = 0; i < ARRAY_SIZE(observers) && !controller->settings->external_api; i++)
 		observers[i](controller, cache, old, new);
 }
@@ -80,6 +84,7 @@ DEFINE_NOTIFIER(on_template, CACHE_TEMPLATES)
 DEFINE_NOTIFIER(on_pool, CACHE_POOLS)
 DEFINE_NOTIFIER(on_claim, CACHE_CLAIMS)
 DEFINE_NOTIFIER(on_profile, CACHE_PROFILES)
+DEFINE_NOTIFIER(on_snapshot, CACHE_SNAPSHOTS)
 DEFINE_NOTIFIER(on_volume_claim, CACHE_VOLUME_CLAIMS)
 DEFINE_NOTIFIER(on_network_policy, CACHE_NETWORK_POLICIES)
 
@@ -91,6 +96,12 @@ static void on_pod(void *ctx, const json_t *old, const json_t *new)
 	if (old && text_equal(kube_namespace(old), SYSTEM_NAMESPACE))
 		leader_review_soon(((struct controller *)ctx)->leader);
 	notify(ctx, CACHE_PODS, old, new);
+}
+
+static void on_node(void *ctx, const json_t *old, const json_t *new)
+{
+	nodes_on_change(ctx, old, new);
+	snapshot_observe(ctx, CACHE_NODES, old, new);
 }
 
 static void on_policy(void *ctx, const json_t *old, const json_t *new)
@@ -192,6 +203,7 @@ static const struct kube_resource templates = { EXTENSIONS_API, "SandboxTemplate
 static const struct kube_resource pools = { EXTENSIONS_API, "SandboxWarmPool", "sandboxwarmpools" };
 static const struct kube_resource claims = { EXTENSIONS_API, "SandboxClaim", "sandboxclaims" };
 static const struct kube_resource profiles = { SUNABA_API, "SandboxProfile", "sandboxprofiles" };
+static const struct kube_resource snapshots = { SUNABA_API, "SandboxSnapshot", "sandboxsnapshots" };
 static const struct kube_resource volume_claims = { "v1", "PersistentVolumeClaim",
 						    "persistentvolumeclaims" };
 static const struct kube_resource network_policies = { "networking.k8s.io/v1", "NetworkPolicy",
@@ -216,6 +228,7 @@ static const struct kube_cache_spec cache_specs[N_CACHES] = {
 	[CACHE_POOLS] = { &pools, NULL, NULL, pool_trim, on_pool, on_synced },
 	[CACHE_CLAIMS] = { &claims, NULL, NULL, claim_trim, on_claim, on_synced },
 	[CACHE_PROFILES] = { &profiles, NULL, NULL, profile_trim, on_profile, on_synced },
+	[CACHE_SNAPSHOTS] = { &snapshots, NULL, NULL, snapshot_trim, on_snapshot, on_synced },
 	[CACHE_VOLUME_CLAIMS] = { &volume_claims, NULL, NULL, volume_claims_trim, on_volume_claim,
 				  on_synced },
 	[CACHE_NETWORK_POLICIES] = { &network_policies, NULL, NULL, network_policy_trim,
@@ -228,7 +241,7 @@ static const struct kube_cache_spec cache_specs[N_CACHES] = {
 	[CACHE_PODS] = { &pods, NULL, NULL, pod_trim, on_pod, on_synced },
 	[CACHE_SERVICES] = { &services, NULL, NULL, trim_service, on_service, on_synced },
 	[CACHE_SLICES] = { &slices, NULL, NULL, services_trim_slice, triggers_on_slice, on_synced },
-	[CACHE_NODES] = { &nodes, NULL, NULL, nodes_trim, nodes_on_change, on_synced },
+	[CACHE_NODES] = { &nodes, NULL, NULL, nodes_trim, on_node, on_synced },
 	[CACHE_RUNTIME_CLASS] = { &runtime_classes, NULL, NAMED(RUNTIME_CLASS), runtime_class_trim,
 				  runtime_class_on_change, on_synced },
 	[CACHE_LINK_CA] = { &secrets, SYSTEM_NAMESPACE, NAMED(LINK_CA), authority_trim,
@@ -250,6 +263,7 @@ static const struct {
 	[QUEUE_MEMBERS] = { "Pool member", pool_reconcile_member },
 	[QUEUE_CLAIMS] = { "SandboxClaim", claim_reconcile },
 	[QUEUE_PROFILES] = { "SandboxProfile", profile_reconcile },
+	[QUEUE_SNAPSHOTS] = { "SandboxSnapshot", snapshot_reconcile },
 	[QUEUE_POLICIES] = { "Policy", enforcement_reconcile },
 	[QUEUE_PODS] = { "Pod", nodes_reconcile_pod },
 	[QUEUE_NODES] = { "Node", nodes_reconcile },
@@ -259,6 +273,9 @@ static const struct {
 
 static const struct fleet_handler fleet_handler = { .applied = binding_on_applied,
 						    .reported = nodes_on_report,
+						    .order_reported = snapshot_on_report,
+						    .restored = snapshot_on_restored,
+						    .noticed = nodes_on_notice,
 						    .moved = on_moved,
 						    .is_minting = is_minting,
 						    .view = describe_view };
@@ -306,11 +323,13 @@ static int add_parts(struct controller *controller, struct error *err)
 	controller->planner = planner_new(controller);
 	controller->enforcement = enforcement_new();
 	controller->templates_by_hash = index_new();
+	controller->snapshots = index_new();
+	controller->ledger = ledger_new();
 	controller->claims = claims_new(controller);
 	controller->reception = reception_new(controller);
 	if (!controller->fleet || !controller->reception || !controller->triggers ||
 	    !controller->planner || !controller->enforcement || !controller->templates_by_hash ||
-	    !controller->claims)
+	    !controller->snapshots || !controller->ledger || !controller->claims)
 		return error_oom(err);
 	if ((r = addresses_new(controller, &controller->addresses, err)) < 0 ||
 	    (r = leader_new(controller, &controller->leader, err)) < 0 ||
@@ -355,6 +374,8 @@ void controller_free(struct controller *controller)
 	planner_free(controller->planner);
 	enforcement_free(controller->enforcement);
 	index_free(controller->templates_by_hash);
+	index_free(controller->snapshots);
+	ledger_free(controller->ledger);
 	triggers_free(controller->triggers);
 	addresses_free(controller->addresses);
 	pools_free(controller);

@@ -14,6 +14,7 @@ enum cache_id {
 	CACHE_POOLS,
 	CACHE_CLAIMS,
 	CACHE_PROFILES,
+	CACHE_SNAPSHOTS,
 	CACHE_POLICIES,
 	CACHE_CLUSTER_POLICIES,
 	CACHE_NAMESPACES,
@@ -38,6 +39,7 @@ enum queue_id {
 	QUEUE_MEMBERS,
 	QUEUE_CLAIMS,
 	QUEUE_PROFILES,
+	QUEUE_SNAPSHOTS,
 	QUEUE_POLICIES,
 	QUEUE_PODS,
 	QUEUE_NODES,
@@ -57,6 +59,8 @@ struct controller {
 	struct planner *planner;
 	struct enforcement *enforcement;
 	struct index *templates_by_hash;
+	struct index *snapshots;
+	struct ledger *ledger;
 	struct claims *claims;
 	struct pool_state *pools; /* a hash table, by UID */
 	struct fleet *fleet;
@@ -80,8 +84,8 @@ static inline bool controller_is_synced(const struct controller *controller)
 }
 
 /*
- * Hears of every change to the Sandbox API's kinds and their children, to profiles and to egress
- * policies, as a cache's `changed` does.
+ * Hears of every change to the Sandbox API's kinds and their children, to profiles, snapshots and
+ * egress policies, as a cache's `changed` does.
  */
 typedef void observer_fn(struct controller *controller, enum cache_id cache, const json_t *old,
 			 const json_t *new);

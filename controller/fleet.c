@@ -27,9 +27,13 @@ struct assignment *fleet_find_assignment(const struct fleet *fleet, const char *
 
 void fleet_release_node(struct node *node)
 {
-	if (node->peer || node->assignments || node->report || node->addresses)
+	if (node->peer || node->assignments || node->report || node->addresses ||
+	    json_object_size(node->orders))
 		return;
 	HASH_DEL(node->fleet->nodes, node);
+	json_decref(node->orders);
+	json_decref(node->order_reports);
+	json_decref(node->restored);
 	timer_free(node->send);
 	timer_free(node->renew);
 	free(node);
@@ -85,6 +89,7 @@ static void assignment_free(struct fleet *fleet, struct assignment *assignment)
 {
 	HASH_DEL(fleet->assignments, assignment);
 	fleet_set_sent(assignment, true);
+	json_object_del(assignment->node->restored, assignment->uid);
 	DL_DELETE(assignment->node->assignments, assignment);
 	fleet_release_node(assignment->node);
 	json_decref(assignment->plan);
@@ -205,9 +210,14 @@ bool fleet_is_inherited(const struct fleet *fleet, const char *uid)
 	return assignment && assignment->inherited;
 }
 
+bool fleet_is_regrouping(const struct fleet *fleet)
+{
+	return clock_monotonic_ms() < fleet->regrouped_ms;
+}
+
 bool fleet_is_expected(const struct fleet *fleet, const char *uid)
 {
-	return fleet_is_inherited(fleet, uid) && clock_monotonic_ms() < fleet->regrouped_ms;
+	return fleet_is_inherited(fleet, uid) && fleet_is_regrouping(fleet);
 }
 
 bool fleet_serves(const struct fleet *fleet, const char *name)
@@ -215,6 +225,13 @@ bool fleet_serves(const struct fleet *fleet, const char *name)
 	const struct node *node = fleet_find_node(fleet, name);
 
 	return node && node->served;
+}
+
+bool fleet_is_linked(const struct fleet *fleet, const char *name)
+{
+	const struct node *node = fleet_find_node(fleet, name);
+
+	return node && node->peer;
 }
 
 void fleet_take_over(struct fleet *fleet)
@@ -306,6 +323,7 @@ void fleet_free(struct fleet *fleet)
 	HASH_ITER(hh, fleet->nodes, node, next_node) {
 		json_decref(take_ptr(&node->report));
 		json_decref(take_ptr(&node->addresses));
+		json_decref(take_ptr(&node->orders));
 		node->peer = NULL;
 		fleet_release_node(node);
 	}

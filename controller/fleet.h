@@ -4,6 +4,9 @@
 #include "controller/issuer.h"
 #include "controller/link.h"
 
+/* So that a node's orders fit one message. */
+#define FLEET_MAX_ORDERS 4096
+
 struct fleet;
 
 struct fleet_handler {
@@ -11,6 +14,12 @@ struct fleet_handler {
 	void (*applied)(void *ctx, const char *namespace, const char *pod);
 	/* fleet_report() or fleet_addresses() has something new. */
 	void (*reported)(void *ctx, const char *node);
+	/* fleet_order_report() has something new for this snapshot. */
+	void (*order_reported)(void *ctx, const char *namespace, const char *snapshot);
+	/* So has fleet_has_restored(), for this pod. */
+	void (*restored)(void *ctx, const char *namespace, const char *pod);
+	/* The pod's node has sent this `notice` message. */
+	void (*noticed)(void *ctx, const char *namespace, const char *pod, const json_t *body);
 	/* fleet_serves() has changed for this pod's node. */
 	void (*moved)(void *ctx, const char *namespace, const char *pod);
 	/* Whether the pod's plan lacks a token that is about to come. */
@@ -24,6 +33,9 @@ extern const struct link_handler fleet_link_handler;
 /* A node that has plans may have tokens that still work, so ours are waited for, a few seconds. */
 void fleet_serve(struct fleet *fleet, const char *name, bool has_plans);
 bool fleet_serves(const struct fleet *fleet, const char *name);
+bool fleet_is_linked(const struct fleet *fleet, const char *name);
+/* Whether this replica has led for so short a time that a healthy node may not have found it. */
+bool fleet_is_regrouping(const struct fleet *fleet);
 /*
  * For a new leader. It forgets what was said by nodes that have been with another replica since.
  * Every plan must then be assigned again.
@@ -70,3 +82,18 @@ const json_t *fleet_report(const struct fleet *fleet, const char *name);
 const json_t *fleet_addresses(const struct fleet *fleet, const char *name);
 /* For when the Node is deleted. */
 void fleet_forget_report(struct fleet *fleet, const char *name);
+
+/* In fleet_orders.c. docs/snapshot-protocols.md has the orders and reports. */
+
+/* Takes the order. */
+int fleet_order(struct fleet *fleet, const char *name, const char *id, json_t *order);
+void fleet_withdraw_order(struct fleet *fleet, const char *name, const char *id);
+/* The node's orders by id, or NULL. */
+json_t *fleet_orders(const struct fleet *fleet, const char *name);
+bool fleet_takes_orders(const struct fleet *fleet, const char *name);
+/* Of the linked nodes that have a bucket and take orders, the one with the fewest; or NULL. */
+const char *fleet_node_with_bucket(const struct fleet *fleet);
+/* The node's last `snapshot` message on this connection, if it has that order; or NULL. */
+const json_t *fleet_order_report(const struct fleet *fleet, const char *name, const char *id);
+/* Whether the pod's own node has said that it runs that snapshot, or with NULL, any. */
+bool fleet_has_restored(const struct fleet *fleet, const char *uid, const char *id);

@@ -1,7 +1,8 @@
 /*
  * A change only marks a plan as unsent. Each node's timer then sends, in order, its authority, the
- * cluster's addresses, its unsent plans and `synced`, as fast as the connection takes them. A slow
- * node thus costs no more than a bounded backlog, and skips the versions that it was too slow for.
+ * cluster's addresses, its unsent plans, its orders and `synced`, as fast as the connection takes
+ * them. A slow node thus costs no more than a bounded backlog, and skips the versions that it was
+ * too slow for.
  */
 #include "controller/fleet_state.h"
 #include "lib/clock.h"
@@ -118,6 +119,13 @@ void fleet_catch_up(void *ctx)
 		timer_start(node->send, BACKLOG_WAIT_MS);
 		return;
 	}
+	if (!node->has_orders && stream_queued(channel_stream(channel)) > MAX_BACKLOG) {
+		timer_start(node->send, BACKLOG_WAIT_MS);
+		return;
+	}
+	if (!node->has_orders)
+		send_with_view(node, "snapshots", fleet_orders_message(node), &(bool){ false });
+	node->has_orders = true;
 	if (!node->synced)
 		send_with_view(node, "synced", json_object(), &has_view);
 	node->synced = true;
@@ -161,6 +169,7 @@ static void *on_joined(void *ctx, struct peer *peer, const char *name)
 	peer_free(node->peer);
 	node->peer = peer;
 	node->served = node->synced = node->has_cluster = false;
+	fleet_forget_connection(node);
 	DL_FOREACH(node->assignments, assignment)
 		fleet_set_sent(assignment, false);
 	return node;
@@ -203,7 +212,7 @@ static bool on_message(void *member, const char *type, json_t *body)
 		json_decref(node->report);
 		node->report = json_incref(body);
 	} else {
-		return false;
+		return fleet_take_snapshot_message(node, type, body);
 	}
 	node->fleet->handler->reported(node->fleet->ctx, node->name);
 	return true;
@@ -215,6 +224,7 @@ static void on_left(void *member)
 
 	node->peer = NULL;
 	node->synced = false;
+	fleet_forget_connection(node);
 	set_served(node, false);
 	fleet_release_node(node);
 }

@@ -22,14 +22,16 @@ struct assignment {
 	char uid[];
 };
 
-/* Exists while it has a connection, a plan or a report. */
+/* Exists while it has a connection, a plan, an order or a report. */
 struct node {
 	struct fleet *fleet;
 	struct assignment *assignments, *unsent;
 	json_t *report, *addresses;
+	json_t *orders, *order_reports; /* by a snapshot's id; NULL until there is one */
+	json_t *restored;		/* such an id, by a pod's UID */
 	struct peer *peer;
 	struct timer *send, *renew;
-	bool served, has_authority, has_cluster, synced;
+	bool served, has_authority, has_cluster, has_orders, synced;
 	int64_t patient_ms; /* until then, it keeps its own plan while ours lacks a token */
 	UT_hash_handle hh;
 	char name[];
@@ -59,3 +61,10 @@ void fleet_renew(void *ctx);
 /* Keeps the node's list of unsent plans in step. */
 void fleet_set_sent(struct assignment *assignment, bool sent);
 void fleet_send_drop(struct node *node, const char *uid);
+
+/* The body of a `snapshots` message. It drops the reports that have no order. */
+json_t *fleet_orders_message(struct node *node);
+/* Returns whether it knows the type. */
+bool fleet_take_snapshot_message(struct node *node, const char *type, json_t *body);
+/* A node repeats its reports on each connection. */
+void fleet_forget_connection(struct node *node);

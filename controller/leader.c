@@ -55,6 +55,7 @@ static void prune(void *ctx)
 		{ QUEUE_POOLS, CACHE_POOLS },
 		{ QUEUE_CLAIMS, CACHE_CLAIMS },
 		{ QUEUE_PROFILES, CACHE_PROFILES },
+		{ QUEUE_SNAPSHOTS, CACHE_SNAPSHOTS },
 		{ QUEUE_POLICIES, CACHE_POLICIES },
 		{ QUEUE_PODS, CACHE_PODS },
 		{ QUEUE_NODES, CACHE_NODES },
@@ -78,14 +79,14 @@ static void prune(void *ctx)
 
 /*
  * A watch may lag behind the last leader's writes. Most of those would only make ours conflict, but
- * an unseen adoption or pool member would be made a second time.
+ * an unseen adoption, pool member or reservation for a snapshot would be made a second time.
  */
 static bool has_caught_up(const struct leader *leader)
 {
 	static const enum cache_id written[] = { CACHE_SANDBOXES, CACHE_TEMPLATES, CACHE_POOLS,
 						 CACHE_CLAIMS, CACHE_PODS };
 	const struct controller *controller = leader->controller;
-	bool fresh = true;
+	bool fresh = kube_cache_freshen(controller->caches[CACHE_SNAPSHOTS], leader->elected_ms);
 
 	for (size_t i = 0; i < ARRAY_SIZE(written) && !controller->settings->external_api; i++)
 		fresh &= kube_cache_freshen(controller->caches[written[i]], leader->elected_ms);

@@ -12,6 +12,7 @@
 #define LEASE "sunaba-controller"
 
 #define LABEL_READY "sunaba.dev/ready"
+#define LABEL_CPU "sunaba.dev/cpu"
 #define LABEL_CREDENTIAL "sunaba.dev/credential"
 #define LABEL_SANDBOX_UID "sunaba.dev/sandbox-uid"
 #define LABEL_NAME_HASH "agents.x-k8s.io/sandbox-name-hash"
@@ -21,8 +22,15 @@
 #define ANNOTATION_HOSTS "sunaba.dev/hosts"
 #define ANNOTATION_LINK_ADDRESS "sunaba.dev/link-address"
 #define ANNOTATION_SPEC_HASH "sunaba.dev/pod-spec-hash"
+#define ANNOTATION_RESTORE_FROM "sunaba.dev/restore-from"
+#define ANNOTATION_RESTORE_MODE "sunaba.dev/restore-mode"
+#define ANNOTATION_RESUME_FROM "sunaba.dev/resume-from"
+#define ANNOTATION_RESUME_MODE "sunaba.dev/resume-mode"
+#define ANNOTATION_PLACED_FOR "sunaba.dev/placed-for"
 #define ANNOTATION_LABELS "agents.x-k8s.io/propagated-labels"
 #define ANNOTATION_ANNOTATIONS "agents.x-k8s.io/propagated-annotations"
+
+#define FINALIZER_SNAPSHOT "sunaba.dev/snapshot-storage"
 
 /* A label on nodes, and an annotation on pods. */
 #define KEY_ACCELERATOR "sunaba.dev/accelerator"

@@ -3,6 +3,7 @@
 #include "controller/addresses.h"
 #include "controller/names.h"
 #include "controller/pod.h"
+#include "controller/snapshot/status.h"
 #include "lib/clock.h"
 #include "lib/kube/value.h"
 #include "lib/text.h"
@@ -14,6 +15,7 @@ int nodes_trim(json_t *kept, const json_t *whole, UNUSED const json_t *old)
 {
 	if (kube_keep(kept, whole, "metadata", "labels", LABEL_READY) < 0 ||
 	    kube_keep(kept, whole, "metadata", "labels", KEY_ACCELERATOR) < 0 ||
+	    kube_keep(kept, whole, "metadata", "labels", LABEL_CPU) < 0 ||
 	    json_object_set_new(
 		    kept, "status",
 		    json_pack("{s[O*]}", "conditions", kube_condition(whole, CONDITION))) < 0 ||
@@ -50,14 +52,16 @@ int nodes_reconcile(void *ctx, struct kube_work *work)
 	const json_t *node = kube_cache_get(nodes, "", work->name);
 	const json_t *report = fleet_report(controller->fleet, work->name);
 	const char *accelerator = json_text(report, "accelerator");
+	const char *cpu = json_text(report, "cpu");
 	auto_json json_t *labels = NULL, *patch = NULL, *changes = NULL;
 
 	if (!node || !report || work->failure)
 		return 0;
 	if (!text_equal(accelerator, "kvm") && !text_equal(accelerator, EMULATED))
 		accelerator = NULL;
-	labels = json_pack("{ss* ss*}", LABEL_READY, json_flag(report, "ready") ? "true" : NULL,
-			   KEY_ACCELERATOR, accelerator);
+	labels = json_pack("{ss* ss* ss*}", LABEL_READY, json_flag(report, "ready") ? "true" : NULL,
+			   KEY_ACCELERATOR, accelerator, LABEL_CPU,
+			   snapshot_is_cpu(cpu) ? cpu : NULL);
 	changes = kube_diff(json_at(node, "metadata", "labels"), labels);
 	patch = json_pack("{s{sO} s{s[o]}}", "metadata", "labels", changes, "status", "conditions",
 			  reported_condition(node, report));
@@ -107,6 +111,19 @@ void nodes_on_report(void *ctx, const char *node)
 
 	kube_queue_add(controller->queues[QUEUE_NODES], "", node);
 	addresses_update_soon(controller->addresses);
+}
+
+void nodes_on_notice(void *ctx, const char *namespace, const char *name, const json_t *body)
+{
+	const struct controller *controller = ctx;
+	const json_t *pod = kube_cache_get(controller->caches[CACHE_PODS], namespace, name);
+	const char *given = json_text(body, "reason");
+	char reason[64];
+
+	text_escape(reason, sizeof(reason), span_from(text_empty(given) ? "Notice" : given));
+	if (pod)
+		(json_flag(body, "warning") ? controller_warn : controller_inform)(
+			controller, CACHE_PODS, pod, reason, json_text(body, "message") ?: "");
 }
 
 static void review_pods(struct controller *controller, const char *node)

@@ -9,5 +9,7 @@ int nodes_reconcile_pod(void *ctx, struct kube_work *work);
 
 void nodes_on_change(void *ctx, const json_t *old, const json_t *new);
 void nodes_on_report(void *ctx, const char *node);
+/* Makes an Event of it. */
+void nodes_on_notice(void *ctx, const char *namespace, const char *name, const json_t *body);
 /* The pod may be NULL. */
 void nodes_on_pod(struct controller *controller, const json_t *pod);

@@ -7,11 +7,14 @@
 #include "controller/addresses.h"
 #include "controller/api/claim.h"
 #include "controller/api/network_policy.h"
+#include "controller/api/sandbox_save.h"
 #include "controller/egress/binding.h"
 #include "controller/egress/enforcement.h"
 #include "controller/host_paths.h"
 #include "controller/pod.h"
 #include "controller/profile/profile.h"
+#include "controller/snapshot/restore.h"
+#include "controller/snapshot/snapshot.h"
 #include "controller/triggers.h"
 #include "controller/vault/vault.h"
 #include "lib/clock.h"
@@ -99,9 +102,12 @@ static void update(struct planner *planner, const json_t *pod)
 	vault_release(controller->vault, kube_uid(pod));
 	if (plan_compile(&world, pod, &plan, &findings) < 0 ||
 	    host_paths_plan(plan, controller->settings->host_path_prefixes) < 0 ||
-	    profile_plan(controller, pod, plan) < 0 ||
+	    restore_plan_wish(pod, plan) < 0 || profile_plan(controller, pod, plan) < 0 ||
+	    restore_plan(controller, pod, plan) < 0 ||
+	    sandbox_save_plan(controller, pod, plan) < 0 ||
 	    fleet_assign(controller->fleet, pod_node(pod), plan, findings) < 0)
 		give_up(planner, pod);
+	snapshot_on_plan(controller, pod);
 	enforcement_on_plan(controller, pod);
 	network_policy_on_plan(controller, pod);
 }

@@ -5,8 +5,10 @@
 #include "controller/profile/disk_images.h"
 #include "controller/profile/hooks.h"
 #include "controller/shape.h"
+#include "controller/snapshot/fingerprint.h"
 #include "lib/ip.h"
 #include "lib/kube/cache.h"
+#include "lib/kube/decode.h"
 #include "lib/text.h"
 
 bool pod_has_our_class(const json_t *pod)
@@ -19,6 +21,26 @@ bool pod_has_finished(const json_t *pod)
 	const char *phase = json_text(pod, "status", "phase");
 
 	return text_equal(phase, "Succeeded") || text_equal(phase, "Failed");
+}
+
+bool pod_is_running(const json_t *pod)
+{
+	return text_equal(json_text(pod, "status", "phase"), "Running");
+}
+
+bool pod_has_started(const json_t *pod)
+{
+	return pod_is_running(pod) || pod_has_finished(pod) || json_flag(pod, "status", "started");
+}
+
+bool pod_is_evicted(const json_t *pod)
+{
+	return json_flag(pod, "status", "evicted");
+}
+
+json_t *pod_fingerprint(const json_t *pod)
+{
+	return kube_decode(span_from(json_text(pod, "spec", "fingerprint") ?: "{}"));
 }
 
 const char *pod_node(const json_t *pod)
@@ -102,6 +124,46 @@ static int keep_conditions(json_t *kept, const json_t *whole)
 	return 0;
 }
 
+static bool has_made_container(const json_t *statuses)
+{
+	const json_t *each;
+	size_t i;
+
+	json_array_foreach(statuses, i, each)
+		if (json_at(each, "containerID") || json_at(each, "lastState", "terminated"))
+			return true;
+	return false;
+}
+
+/* Each only where it is true and the phase does not tell, so that most pods share one status. */
+static int keep_progress(json_t *kept, const json_t *whole)
+{
+	const json_t *status = json_at(whole, "status");
+	bool started = !pod_has_started(kept) &&
+		       (has_made_container(json_at(status, "initContainerStatuses")) ||
+			has_made_container(json_at(status, "containerStatuses")));
+	bool evicted = kube_is_deleting(whole) && kube_condition_is_true(whole, "DisruptionTarget");
+
+	if ((started && json_object_set(json_at(kept, "status"), "started", json_true()) < 0) ||
+	    (evicted && json_object_set(json_at(kept, "status"), "evicted", json_true()) < 0))
+		return -ENOMEM;
+	return 0;
+}
+
+/* The fingerprint is kept as JSON text: it is seldom read, and a pod that is unlike others pays. */
+static int keep_origin(json_t *kept, const json_t *whole)
+{
+	static const char *const annotations[] = { ANNOTATION_RESTORE_FROM, ANNOTATION_RESTORE_MODE,
+						   ANNOTATION_RESUME_FROM, ANNOTATION_PLACED_FOR };
+	auto_json json_t *fingerprint = fingerprint_of(json_at(whole, "spec"));
+	auto_free char *text = json_dumps(fingerprint, JSON_COMPACT);
+
+	for (size_t i = 0; i < ARRAY_SIZE(annotations); i++)
+		if (kube_keep(kept, whole, "metadata", "annotations", annotations[i]) < 0)
+			return -ENOMEM;
+	return json_object_set_new(json_at(kept, "spec"), "fingerprint", json_string_nocheck(text));
+}
+
 int pod_trim(json_t *kept, const json_t *whole, UNUSED const json_t *old)
 {
 	bool ours = pod_has_our_class(whole), child = sandbox_has_ties(whole);
@@ -125,6 +187,7 @@ int pod_trim(json_t *kept, const json_t *whole, UNUSED const json_t *old)
 	    kube_keep(kept, whole, "spec", "nodeName") < 0 ||
 	    kube_keep(kept, whole, "spec", "serviceAccountName") < 0 ||
 	    kube_keep(kept, whole, "status", "phase") < 0 ||
+	    (child && keep_progress(kept, whole) < 0) || (ours && keep_origin(kept, whole) < 0) ||
 	    (ours && hooks_keep(kept, whole) < 0) ||
 	    (ours && disk_images_keep_claims(kept, whole) < 0) ||
 	    (ours && json_object_set_new(json_at(kept, "spec"), "shape",

@@ -9,6 +9,14 @@ int pod_trim(json_t *kept, const json_t *whole, const json_t *old);
 
 bool pod_has_our_class(const json_t *pod);
 bool pod_has_finished(const json_t *pod);
+/* Its init containers are done, and the others have all been started. */
+bool pod_is_running(const json_t *pod);
+/* Some container of it has run. */
+bool pod_has_started(const json_t *pod);
+/* It is being deleted by a drain, a taint or the scheduler, and not by its user. */
+bool pod_is_evicted(const json_t *pod);
+/* Of a pod of our class, as a new value (snapshot/fingerprint.h). NULL if out of memory. */
+json_t *pod_fingerprint(const json_t *pod);
 /* NULL until it is scheduled. */
 const char *pod_node(const json_t *pod);
 /* It has our class, is bound, and has not finished. A terminating pod still runs. */

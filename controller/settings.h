@@ -21,4 +21,5 @@ struct settings {
 	unsigned overhead_memory_mib, overhead_cpu_millis;
 	unsigned intermediate_minutes;
 	unsigned pool_grace_seconds, pool_max_unready;
+	unsigned max_snapshot_mib; /* for each namespace */
 };

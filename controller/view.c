@@ -6,11 +6,12 @@
 static struct kube_cache *source(const struct controller *controller, size_t index)
 {
 	static const enum cache_id own[] = {
-		CACHE_POLICIES, CACHE_CLUSTER_POLICIES,
-		CACHE_PROFILES, CACHE_NAMESPACES,
-		CACHE_PODS,	CACHE_SANDBOXES,
-		CACHE_CLAIMS,	CACHE_SERVICES,
-		CACHE_SLICES,	CACHE_NODES,
+		CACHE_POLICIES,	 CACHE_CLUSTER_POLICIES,
+		CACHE_PROFILES,	 CACHE_NAMESPACES,
+		CACHE_PODS,	 CACHE_SANDBOXES,
+		CACHE_CLAIMS,	 CACHE_SERVICES,
+		CACHE_SLICES,	 CACHE_NODES,
+		CACHE_SNAPSHOTS,
 	};
 
 	return index < ARRAY_SIZE(own) ? controller->caches[own[index]]

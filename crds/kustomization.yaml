@@ -6,5 +6,6 @@ resources:
   - sandbox.yaml
   - sandboxclaim.yaml
   - sandboxprofile.yaml
+  - sandboxsnapshot.yaml
   - sandboxtemplate.yaml
   - sandboxwarmpool.yaml

@@ -11,12 +11,16 @@
 #include "controller/api/claim_stock.h"
 #include "controller/api/claim_waits.h"
 #include "controller/api/lineage.h"
+#include "controller/api/sandbox_save.h"
 #include "controller/api/sandbox_status.h"
 #include "controller/egress/binding.h"
 #include "controller/names.h"
 #include "controller/profile/profile.h"
 #include "lib/clock.h"
 #include "lib/text.h"
+
+/* A save can end with no change to its Sandbox. */
+#define SAVE_POLL_MS 1000
 
 /* The wall clock can be set, and the machine suspended, so a far deadline is looked at again. */
 #define LONGEST_WAIT_MS 600000
@@ -226,10 +230,17 @@ static bool outlived_limit(const struct claim_pass *pass, int64_t now_ms)
 
 static int clean_up(const struct claim_pass *pass, int64_t now_ms)
 {
+	const struct controller *controller = pass->claims->controller;
 	const json_t *claim = pass->view.claim;
 	const char *policy = json_text(claim, "spec", "lifecycle", "shutdownPolicy");
 	bool ended = pass->view.expired || outlived_limit(pass, now_ms);
 
+	if (ended && pass->view.sandbox && sandbox_awaits_save(controller, pass->view.sandbox)) {
+		kube_queue_add(controller->queues[QUEUE_SANDBOXES], kube_namespace(claim),
+			       kube_name(pass->view.sandbox));
+		run_again(pass, SAVE_POLL_MS);
+		return 0;
+	}
 	if (ended && text_equal(policy, "Delete"))
 		return kube_work_delete(pass->work, cache_of(pass, CACHE_CLAIMS), claim);
 	if (ended && text_equal(policy, "DeleteForeground"))

@@ -80,6 +80,16 @@ static int mark_pod(struct pass *pass)
 			       KUBE_MERGE, NULL, sandbox_pod_patch(view->sandbox, view->pod));
 }
 
+static int sync_saves(struct pass *pass)
+{
+	const struct sandbox_view *view = &pass->view;
+
+	if (view->n_pods > 1)
+		return 0;
+	return sandbox_sync_saves(pass->controller, pass->work, view->sandbox, view->pod,
+				  &view->saves, pass->now_ms);
+}
+
 static int tend_pod(struct pass *pass)
 {
 	struct kube_cache *pods = pass->controller->caches[CACHE_PODS];
@@ -87,7 +97,8 @@ static int tend_pod(struct pass *pass)
 
 	if (!pass->live_pod)
 		return 0;
-	if (view->life.expired || (view->life.suspended && view->pod))
+	if (view->saves.ends_pod ||
+	    (!view->saves.holds_pod && (view->life.expired || (view->life.suspended && view->pod))))
 		return kube_work_delete(pass->work, pods, pass->live_pod);
 	/* A webhook may undo this patch every time, so once it has had its turn it goes last. */
 	return pass->work->wrote ? 0 : mark_pod(pass);
@@ -129,8 +140,8 @@ static int make_pod(struct pass *pass)
 	const struct settings *settings = pass->controller->settings;
 	const struct sandbox_view *view = &pass->view;
 	const json_t *other = find(pass, CACHE_PODS, pass->work->name);
+	auto_json json_t *pod = NULL;
 	struct error err;
-	json_t *pod;
 
 	if (view->n_pods || view->life.expired || view->life.suspended)
 		return 0;
@@ -140,11 +151,12 @@ static int make_pod(struct pass *pass)
 			sandbox_allows_class(settings, json_text(other, "spec", "runtimeClassName"))
 				? NULL
 				: "its runtime class is not allowed");
-	if (view->error || pass->lacks_volumes)
+	if (view->error || view->origin.obstacle.code || pass->lacks_volumes)
 		return 0;
-	if (sandbox_pod(view->sandbox, settings, &pod, &err) < 0)
+	if (sandbox_pod(view->sandbox, settings, &pod, &err) < 0 ||
+	    sandbox_origin_apply(&view->origin, pod, &err) < 0)
 		return blocked(pass, &err);
-	return kube_work_create(pass->work, pass->controller->caches[CACHE_PODS], pod);
+	return kube_work_create(pass->work, pass->controller->caches[CACHE_PODS], take_ptr(&pod));
 }
 
 static int sync_service(struct pass *pass)
@@ -187,8 +199,8 @@ static int sync_pod_name(struct pass *pass)
 
 static int sync_children(struct pass *pass)
 {
-	static int (*const steps[])(struct pass *) = { tend_pod, sync_volumes, make_pod,
-						       sync_service, sync_pod_name };
+	static int (*const steps[])(struct pass *) = { sync_saves, tend_pod,	 sync_volumes,
+						       make_pod,   sync_service, sync_pod_name };
 	int r = 0;
 
 	for (size_t i = 0; r == 0 && i < ARRAY_SIZE(steps); i++)
@@ -216,7 +228,9 @@ static int discard(struct pass *pass)
 	const struct sandbox_view *view = &pass->view;
 	struct kube_cache *const *caches = pass->controller->caches;
 
-	if (view->life.replacing)
+	if (sandbox_saves_are_pending(&view->saves))
+		return 0;
+	if (view->life.replacing || view->origin.outdated)
 		return kube_work_delete(pass->work, caches[CACHE_PODS], view->pod);
 	if (view->life.expired && !pass->work->failure &&
 	    text_equal(json_text(view->sandbox, "spec", "shutdownPolicy"), "Delete"))
@@ -250,10 +264,9 @@ static void find_children(struct pass *pass)
 	view->service = lineage_controls(view->sandbox, service) ? service : NULL;
 }
 
-static void observe(struct pass *pass)
+static int observe(struct pass *pass)
 {
 	struct sandbox_view *view = &pass->view;
-	struct life_terms terms = profile_life_terms(pass->controller, view->sandbox);
 	const struct error *failure = pass->work->failure;
 	struct error err;
 
@@ -265,11 +278,15 @@ static void observe(struct pass *pass)
 	/* Which names a Service can have depends on the release, so the API server decides. */
 	view->bad_service =
 		failure && failure->code == EINVAL && strstr(failure->message, "Service \"");
-	if (sandbox_life(view->sandbox, view->pod, &terms, pass->controller->settings, pass->now_ms,
-			 &view->life, &err) < 0)
+	if (sandbox_life_with_claim(pass->controller, view->sandbox, view->pod, pass->now_ms,
+				    &view->life, &err) < 0)
 		blocked(pass, &err);
 	if (view->life.next_ms)
 		wake_in(pass, view->life.next_ms - pass->now_ms);
+	return sandbox_saves(pass->controller, view->sandbox, view->pod, &view->life, pass->now_ms,
+			     &view->saves)
+		       ?: sandbox_origin(pass->controller, view->sandbox, view->pod,
+					 view->saves.earlier, &view->origin);
 }
 
 int sandbox_reconcile(void *ctx, struct kube_work *work)
@@ -284,8 +301,9 @@ int sandbox_reconcile(void *ctx, struct kube_work *work)
 	if (kube_is_deleting(
 		    kube_cache_get(pass.controller->caches[CACHE_NAMESPACES], "", work->namespace)))
 		return 0;
-	observe(&pass);
-	r = work->failure ? 0 : sync_children(&pass);
+	r = observe(&pass);
+	if (r == 0 && !work->failure)
+		r = sync_children(&pass);
 	r = r ?: report(&pass) ?: discard(&pass);
 	return r == 0 && work->wrote && !work->failure ? mark_pod(&pass) : r;
 }

@@ -71,6 +71,14 @@ static bool is_reserved(const char *key)
 	       text_equal(key, "opentelemetry.io/trace-context");
 }
 
+/* A pod gets these once, as it is made, and only if it is to be restored. */
+static bool is_about_origin(const char *key)
+{
+	return text_equal(key, ANNOTATION_RESTORE_FROM) ||
+	       text_equal(key, ANNOTATION_RESTORE_MODE) ||
+	       text_equal(key, ANNOTATION_RESUME_FROM) || text_equal(key, ANNOTATION_PLACED_FOR);
+}
+
 static bool has_more_labels(const json_t *sandbox, const json_t *other)
 {
 	json_t *labels = json_at(sandbox, "spec", "podTemplate", "metadata", "labels"), *value;
@@ -105,7 +113,7 @@ static int propagate(json_t *metadata, const json_t *sandbox, const char *field,
 	if (!keys)
 		return -ENOMEM;
 	json_object_foreach(given, key, value) {
-		if (is_reserved(key))
+		if (is_reserved(key) || is_about_origin(key))
 			continue;
 		if (json_object_set(json_at(metadata, field), key, value) < 0)
 			return -ENOMEM;

@@ -30,7 +30,7 @@ static struct kube_condition finished(const struct sandbox_view *view)
 			       json_text(last, "message") ?: "");
 	/* kubelet gives a terminal phase also to a pod that was merely deleted. */
 	if (!pod_has_finished(view->pod) || kube_is_deleting(view->pod) || view->life.retrying ||
-	    view->life.replacing)
+	    view->life.replacing || view->saves.own)
 		return absent;
 	if (text_equal(json_text(view->pod, "status", "phase"), "Succeeded"))
 		return verdict("True", "PodSucceeded", "Pod completed successfully");
@@ -44,7 +44,7 @@ static const char *pod_state(const struct sandbox_view *view)
 
 	if (!pod)
 		return "Pod does not exist";
-	if (kube_is_deleting(pod) || view->life.replacing)
+	if (kube_is_deleting(pod) || view->life.replacing || view->saves.ends_pod)
 		return "Pod is terminating";
 	if (!text_equal(json_text(pod, "status", "phase"), "Running"))
 		return NULL;
@@ -78,6 +78,11 @@ static struct kube_condition ready(const struct sandbox_view *view, char message
 		return verdict("False", "SandboxSuspended",
 			       view->pod || view->pod_taken ? "Sandbox is suspending"
 							    : "Sandbox is suspended");
+	if (view->saves.progress.reason)
+		return verdict("False", NOT_READY, view->saves.progress.message);
+	if (view->origin.obstacle.code)
+		return verdict("False", view->origin.waits ? NOT_READY : REASON_RESTORE_REFUSED,
+			       view->origin.obstacle.message);
 	/* Clients stop waiting at PodFailed. */
 	if (view->life.retrying)
 		return verdict("False", NOT_READY, "Pod failed, and will be replaced");
@@ -102,6 +107,8 @@ static struct kube_condition suspended(const struct sandbox_view *view)
 		return verdict("False", "NotSuspended", "Sandbox is not suspended");
 	if (view->n_pods > 1)
 		return verdict("Unknown", "PodStateUnknown", "Sandbox has several pods");
+	if (view->saves.progress.reason)
+		return verdict("False", view->saves.progress.reason, view->saves.progress.message);
 	if (view->pod)
 		return verdict("False", "PodTerminating",
 			       "Pod is terminating. Sandbox is suspending");
@@ -135,7 +142,7 @@ static json_t *conditions(const struct sandbox_view *view, int64_t now_ms)
 	static const char *const types[] = { "Suspended",	 "Ready",
 					     "PodScheduled",	 "Finished",
 					     CONDITION_EXPIRING, CONDITION_OUTDATED,
-					     CONDITION_FAILED };
+					     CONDITION_FAILED,	 CONDITION_FORKED };
 	char message[MESSAGE_SIZE];
 	struct kube_condition ours[] = { suspended(view),
 					 ready(view, message),
@@ -143,7 +150,8 @@ static json_t *conditions(const struct sandbox_view *view, int64_t now_ms)
 					 finished(view),
 					 noticed(&view->life.expiring),
 					 noticed(&view->life.outdated),
-					 noticed(&view->life.failed) };
+					 noticed(&view->life.failed),
+					 noticed(&view->origin.forked) };
 	auto_json json_t *list = json_array();
 	json_t *other;
 	size_t i;
@@ -205,7 +213,8 @@ bool sandbox_is_blocked(const json_t *sandbox)
 {
 	const char *reason = json_text(kube_condition(sandbox, "Ready"), "reason");
 
-	return text_equal(reason, REASON_ERROR) || text_equal(reason, REASON_INVALID);
+	return text_equal(reason, REASON_ERROR) || text_equal(reason, REASON_INVALID) ||
+	       text_equal(reason, REASON_RESTORE_REFUSED);
 }
 
 /* Whether the status says that the pod is on its way, and nothing else. */

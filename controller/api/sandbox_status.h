@@ -1,7 +1,8 @@
 /* A Sandbox's status, with upstream's conditions word for word: its SDKs and tests match them. */
 #pragma once
 
-#include "controller/api/sandbox_life.h"
+#include "controller/api/sandbox_origin.h"
+#include "controller/api/sandbox_save.h"
 
 #define REASON_ERROR "ReconcilerError"
 #define REASON_INVALID "InvalidConfiguration"
@@ -13,6 +14,8 @@ struct sandbox_view {
 	bool pod_taken;		     /* something else has the name */
 	size_t n_pods;		     /* that it owns. Of several, none counts as its pod. */
 	struct sandbox_life life;
+	struct sandbox_saves saves;
+	struct sandbox_origin origin;
 	const char *error; /* what stands in the way, or NULL */
 	bool bad_service;  /* it is that the Service can never be made */
 };

@@ -1,6 +1,7 @@
 /* What the caches keep of a Sandbox and its Service, and which changes wake it or make an Event. */
 #include "controller/api/sandbox.h"
 
+#include "controller/api/lineage.h"
 #include "controller/api/sandbox_hash.h"
 #include "controller/api/sandbox_metadata.h"
 #include "controller/api/sandbox_status.h"
@@ -100,24 +101,30 @@ static bool turned(const json_t *old, const json_t *new, const char *condition, 
 	       kube_condition_changed(old, new, condition);
 }
 
+static bool lets_pod_go(const json_t *sandbox)
+{
+	const char *reason = reason_of(sandbox, "Suspended");
+
+	return text_equal(reason, "PodTerminating") || text_equal(reason, "PodTerminated");
+}
+
 /* An Event follows a change of the stored status, so neither a pass nor a new leader repeats it. */
 static void announce(struct controller *controller, const json_t *old, const json_t *new)
 {
 	static const struct {
 		const char *condition, *reason; /* NULL for any */
 	} warnings[] = {
-		{ "Ready", REASON_ERROR },	   { "Ready", REASON_INVALID },
-		{ "Ready", REASON_MULTIPLE_PODS }, { CONDITION_EXPIRING, NULL },
-		{ CONDITION_OUTDATED, NULL },	   { CONDITION_FAILED, REASON_REPLACING },
+		{ "Ready", REASON_ERROR },	     { "Ready", REASON_INVALID },
+		{ "Ready", REASON_MULTIPLE_PODS },   { CONDITION_EXPIRING, NULL },
+		{ CONDITION_OUTDATED, NULL },	     { CONDITION_FAILED, REASON_REPLACING },
+		{ "Ready", REASON_RESTORE_REFUSED },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(warnings); i++)
 		if (turned(old, new, warnings[i].condition, warnings[i].reason))
 			controller_warn_of(controller, CACHE_SANDBOXES, new, warnings[i].condition);
-	if (kube_condition(old, "PodScheduled") &&
-	    text_equal(reason_of(old, "Suspended"), "NotSuspended") &&
-	    (turned(old, new, "Suspended", "PodTerminating") ||
-	     turned(old, new, "Suspended", "PodTerminated")))
+	if (kube_condition(old, "PodScheduled") && !lets_pod_go(old) && lets_pod_go(new) &&
+	    !sandbox_is_saved(controller, new))
 		controller_inform(controller, CACHE_SANDBOXES, new, "Suspending",
 				  "Only PersistentVolumeClaims are kept: the pod is deleted, with "
 				  "its memory and all other files");
@@ -173,9 +180,21 @@ static void on_child(struct controller *controller, enum cache_id cache, const j
 	}
 }
 
+static void announce_cold_fork(struct controller *controller, const json_t *pod)
+{
+	const json_t *sandbox = lineage_owner(controller, CACHE_SANDBOXES, pod);
+
+	if (restore_wish_of_sandbox(sandbox).name && !restore_wish_of(pod).name)
+		controller_inform(controller, CACHE_SANDBOXES, sandbox, "StartingCold",
+				  "The new pod does not restore the snapshot again, since its "
+				  "PersistentVolumeClaims have moved on from it");
+}
+
 void sandbox_observe(struct controller *controller, enum cache_id cache, const json_t *old,
 		     const json_t *new)
 {
+	if (cache == CACHE_PODS && !old)
+		announce_cold_fork(controller, new);
 	if (cache == CACHE_SANDBOXES && new)
 		on_sandbox(controller, old, new);
 	else if (cache == CACHE_PODS || cache == CACHE_SERVICES || cache == CACHE_VOLUME_CLAIMS)

@@ -3,6 +3,7 @@
 #include "controller/api/sandbox.h"
 #include "controller/api/sandbox_hash.h"
 #include "controller/names.h"
+#include "controller/snapshot/restore.h"
 #include "lib/kube/value.h"
 #include "lib/text.h"
 
@@ -46,6 +47,22 @@ static json_t *substance(const json_t *object, const json_t *pod)
 	return all && sandbox_spec_hash(all, hash) == 0 ? json_string(hash) : NULL;
 }
 
+/* A template that is annotated as a fork hands that to its Sandboxes, through their pod template.
+ */
+static json_t *with_origin(const json_t *whole)
+{
+	struct restore_wish wish = restore_wish_of_sandbox(whole);
+	json_t *given = json_at(whole, "spec", "podTemplate");
+	auto_json json_t *copy = NULL, *origin = NULL;
+
+	if (!wish.name || !json_is_object(given))
+		return json_incref(given ?: json_null());
+	copy = json_deep_copy(given);
+	origin = json_pack("{s{s{ss ss*}}}", "metadata", "annotations", ANNOTATION_RESTORE_FROM,
+			   wish.name, ANNOTATION_RESTORE_MODE, wish.mode);
+	return json_object_update_recursive(copy, origin) < 0 ? NULL : take_ptr(&copy);
+}
+
 int template_trim(json_t *kept, const json_t *whole, UNUSED const json_t *old)
 {
 	static const char *const fields[] = {
@@ -56,10 +73,12 @@ int template_trim(json_t *kept, const json_t *whole, UNUSED const json_t *old)
 	const json_t *spec = json_at(whole, "spec");
 	auto_json json_t *pod = with_defaults(json_at(spec, "podTemplate", "spec"));
 	auto_free char *text = json_dumps(pod, CANONICAL);
-	auto_json json_t *own = json_pack("{s{ss}}", "spec", "podSpec", text);
+	auto_json json_t *pod_template = with_origin(whole);
+	auto_json json_t *own =
+		json_pack("{s{ss sO}}", "spec", "podSpec", text, "podTemplate", pod_template);
 	auto_json json_t *all =
-		json_pack("[O? O? O?]", json_at(spec, "podTemplate"),
-			  json_at(spec, "volumeClaimTemplates"), json_at(spec, "service"));
+		json_pack("[O? O? O?]", pod_template, json_at(spec, "volumeClaimTemplates"),
+			  json_at(spec, "service"));
 
 	for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
 		if (kube_keep(kept, whole, "spec", fields[i]) < 0)
@@ -67,9 +86,8 @@ int template_trim(json_t *kept, const json_t *whole, UNUSED const json_t *old)
 	if (!own || kube_keep(kept, own, "spec", "podSpec") < 0 ||
 	    json_object_set_new(kept, "substance", substance(whole, pod)) < 0 ||
 	    json_object_set_new(kept, "hash", hash_of(all)) < 0 ||
-	    json_object_set_new(kept, "podHash",
-				hash_of(json_at(spec, "podTemplate") ?: json_null())) < 0 ||
-	    kube_keep(kept, whole, "spec", "podTemplate", "metadata") < 0)
+	    json_object_set_new(kept, "podHash", hash_of(pod_template)) < 0 ||
+	    kube_keep(kept, own, "spec", "podTemplate", "metadata") < 0)
 		return -ENOMEM;
 	return kube_keep(kept, whole, "metadata", "labels", LABEL_TEMPLATE_REF_HASH);
 }
@@ -129,6 +147,9 @@ bool template_outdates(const json_t *template, const json_t *sandbox)
 	/* Not only quicker: what a webhook did to a new Sandbox must not have it made again. */
 	if (text_equal(kube_label(sandbox, LABEL_TEMPLATE_HASH), json_text(template, "hash")))
 		return false;
+	if (!restore_wishes_agree(restore_wish_of_sandbox(template),
+				  restore_wish_of_sandbox(sandbox)))
+		return true;
 	pod = sandbox_pod_spec(sandbox);
 	return differs(template, sandbox, pod) &&
 	       (!drop_public_resolvers(pod) || differs(template, sandbox, pod));

@@ -15,6 +15,7 @@ data:
       MultiplePods = "Degraded",
       ReconcilerError = "Degraded",
       InvalidConfiguration = "Degraded",
+      RestoreRefused = "Degraded",
       InvalidMetadata = "Degraded",
       EnvVarsInjectionRejected = "Degraded",
       VolumeClaimTemplatesError = "Degraded",
@@ -59,6 +60,16 @@ data:
     for _, c in ipairs((obj.status or {}).conditions or {}) do
       if c.type == "Ready" and c.observedGeneration == obj.metadata.generation then
         return {status = c.status == "True" and "Healthy" or "Degraded", message = c.message}
+      end
+    end
+    return {status = "Progressing", message = "Waiting for the controller"}
+
+  resource.customizations.health.sunaba.dev_SandboxSnapshot: |
+    local failed = {Failed = true, Lost = true, QuotaExceeded = true, DuplicateID = true}
+    for _, c in ipairs((obj.status or {}).conditions or {}) do
+      if c.type == "Ready" and c.observedGeneration == obj.metadata.generation then
+        local trouble = failed[c.reason] and "Degraded" or "Progressing"
+        return {status = c.status == "True" and "Healthy" or trouble, message = c.message}
       end
     end
     return {status = "Progressing", message = "Waiting for the controller"}

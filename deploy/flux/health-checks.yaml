@@ -11,7 +11,7 @@ spec:
         status.conditions.exists(c, c.type == 'Ready' &&
         c.observedGeneration == metadata.generation &&
         c.reason in ['PodFailed', 'MultiplePods', 'ReconcilerError', 'InvalidConfiguration',
-        'InvalidMetadata', 'EnvVarsInjectionRejected', 'VolumeClaimTemplatesError'])
+        'RestoreRefused', 'InvalidMetadata', 'EnvVarsInjectionRejected', 'VolumeClaimTemplatesError'])
       current: &sandbox-current >-
         status.conditions.exists(c, c.type == 'Ready' &&
         c.observedGeneration == metadata.generation && (c.status == 'True' ||
@@ -53,6 +53,16 @@ spec:
       failed: >-
         status.conditions.exists(c, c.type == 'Ready' &&
         c.observedGeneration == metadata.generation && c.status == 'False')
+      current: >-
+        status.conditions.exists(c, c.type == 'Ready' &&
+        c.observedGeneration == metadata.generation && c.status == 'True')
+
+    - apiVersion: sunaba.dev/v1beta1
+      kind: SandboxSnapshot
+      failed: >-
+        status.conditions.exists(c, c.type == 'Ready' &&
+        c.observedGeneration == metadata.generation &&
+        c.reason in ['Failed', 'Lost', 'QuotaExceeded', 'DuplicateID'])
       current: >-
         status.conditions.exists(c, c.type == 'Ready' &&
         c.observedGeneration == metadata.generation && c.status == 'True')

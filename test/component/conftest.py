@@ -1,11 +1,13 @@
-"""The real sunaba-proxy, between a test that plays node and guest, and a mock internet."""
+"""The real sunaba-proxy or controller, with a test that plays the parts around it."""
 
+import contextlib
 import os
 
 import pytest
 
 from component.proxy_rig import Internet, Proxy
 from component.proxy_terms import TOKEN
+from component.snapshot_rig import Rig
 
 
 @pytest.fixture(scope="session")
@@ -28,3 +30,9 @@ def proxy(net):
         yield proxy
     assert proxy.process.returncode == 0, proxy.log
     assert TOKEN not in proxy.log + repr(proxy.records)
+
+
+@pytest.fixture
+def rig(plane, plane_ns):
+    with contextlib.ExitStack() as stack:
+        yield Rig(plane, plane_ns, stack)

@@ -305,7 +305,8 @@ def test_invalid_update_keeps_the_last_good_rules_across_a_restart(cluster, ns, 
         restart_controller(cluster)
         after = node.join().seen
     assert after[3]["plan"]["egress"]["deny"][0]["hosts"] == ["denied.example.test"]
-    assert [each["type"] for each in after] == ["reply", "authority", "cluster", "plan", "synced"]
+    kinds = [each["type"] for each in after]
+    assert kinds == ["reply", "authority", "cluster", "plan", "snapshots", "synced"]
     assert after[1]["root"] == before[1]["root"]
     assert after[3]["plan"]["egress"]["rules"][0]["hosts"] == [HOST]
 

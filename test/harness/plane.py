@@ -129,9 +129,9 @@ class ControlPlane(Client):
     def relay(self):
         return Relay(self.plane)
 
-    def node(self, name=NAME):
+    def node(self, name=NAME, **status):
         """Plays a node's daemon, for as long as the `with` lasts."""
-        return contextlib.closing(Node(self.plane, name))
+        return contextlib.closing(Node(self.plane, name, **status))
 
     @contextlib.contextmanager
     def simulation(self, name=NAME):

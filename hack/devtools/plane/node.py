@@ -49,14 +49,22 @@ class Link:
 class Node:
     """Dials the replicas in turn, as through a Service, and moves to the leader when told to."""
 
-    def __init__(self, plane: Plane, name: str = NAME) -> None:
+    def __init__(self, plane: Plane, name: str = NAME, **status: Any) -> None:
+        """`status` has further fields for its `status` message."""
         self.name = name
+        self.orders: dict[str, Any] = {}
+        """By a snapshot's id. It carries none out: a test calls `report`."""
+        self.past_orders: list[tuple[str, Any]] = []
+        """Each order that it has been sent, with its id."""
         self.plans: dict[str, Any] = {}
         """By pod UID."""
         self.received = 0
         """How many plans have come."""
         self.port: int | None = None
         """The link port of the replica that it has all plans from, while it has."""
+        self._status = {"ready": True, "accelerator": "kvm"} | status
+        self._reports: dict[str, Any] = {}
+        self._restored: dict[str, str] = {}
         self._plane = plane
         self._held: dict[str, Any] | None = None
         self._link: Link | None = None
@@ -82,6 +90,21 @@ class Node:
         """The plan of the pod of that name, or None."""
         plans = list(self.plans.values())
         return next((p for p in plans if (p["namespace"], p["name"]) == (namespace, name)), None)
+
+    def report(self, snapshot: str, state: str, **fields: Any) -> None:
+        """Says this now, and on each later connection for as long as it has the order."""
+        with self._lock, suppress(OSError):
+            self._reports[snapshot] = {"snapshot": snapshot, "state": state, **fields}
+            self._send("snapshot", **self._reports[snapshot])
+
+    def restored(self, uid: str, snapshot: str) -> None:
+        """Says now, and on each later connection, that the pod is about to run the snapshot."""
+        with self._lock, suppress(OSError):
+            self._restored[uid] = snapshot
+            self._send("restored", uid=uid, snapshot=snapshot)
+
+    def notice(self, uid: str, **fields: Any) -> None:
+        self._send("notice", uid=uid, **fields)
 
     def hold(self) -> None:
         """Acknowledges nothing until `release`."""
@@ -125,7 +148,7 @@ class Node:
         sent: set[str] = set()
         self._link = link
         with suppress(*BROKEN):
-            self._send("status", ready=True, accelerator="kvm")
+            self._introduce()
             while not self._closed.is_set():
                 match link.receive():
                     case {"type": "plan", "plan": plan}:
@@ -136,6 +159,8 @@ class Node:
                     case {"type": "drop", "uid": uid}:
                         self.plans.pop(uid, None)
                         sent.discard(uid)
+                    case {"type": "snapshots", "orders": orders}:
+                        self._take_orders(orders)
                     case {"type": "synced"}:
                         self.plans = {uid: self.plans[uid] for uid in sent}
                         self.port = link.port
@@ -146,6 +171,20 @@ class Node:
                     case {"type": "ping"}:
                         self._send("ping")
         return None
+
+    def _introduce(self) -> None:
+        with self._lock:
+            self._send("status", **self._status)
+            for report in self._reports.values():
+                self._send("snapshot", **report)
+            for uid, snapshot in self._restored.items():
+                self._send("restored", uid=uid, snapshot=snapshot)
+
+    def _take_orders(self, orders: dict[str, Any]) -> None:
+        with self._lock:
+            self.past_orders += orders.items()
+            self.orders = orders
+            self._reports = {key: each for key, each in self._reports.items() if key in orders}
 
     def _acknowledge(self, plan: Any) -> None:
         with self._lock:
