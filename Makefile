@@ -18,9 +18,11 @@ say = $(if $(V),,@printf '  %-6s %s\n' $1 $@;) mkdir -p $(@D);
 
 # ---- Programs: each is its own folder, plus what it uses of lib/ ----
 
-FOLDERS = agent controller node proxy shim
+FOLDERS = agent cli controller node proxy shim
 agent_NAME = sunaba-agent
 agent_LIBS = $(STATIC) $(call libs,libprotobuf-c libseccomp)
+cli_NAME = sunaba
+cli_LIBS = $(call libs,jansson libarchive libcurl yaml-0.1 openssl zlib) $(WSLAY)
 controller_NAME = sunaba-controller
 controller_LIBS = $(call libs,libuv jansson libcares libcurl libidn2 yaml-0.1 openssl)
 node_NAME = sunaba-node
@@ -36,6 +38,8 @@ STATIC = -static -luv_a -Wl,--defsym=getpwuid_r=0
 PACKAGES = libuv jansson libcurl yaml-0.1 openssl libprotobuf-c libbpf libseccomp libcares \
 	libnghttp2 libidn2 zlib libzstd libarchive
 libs = $(shell pkg-config --libs $1)
+# Debian's has no file for pkg-config.
+WSLAY = -lwslay
 PROGRAMS = $(foreach folder,$(FOLDERS),$(B)/bin/$($(folder)_NAME))
 
 CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2 -fstack-protector-strong -fstack-clash-protection
@@ -61,7 +65,10 @@ sources = $(filter-out $(BPF_SOURCES),$(wildcard $1/*.c $1/*/*.c)) \
 objects = $(patsubst %.c,$(B)/$1/%.o,$(call sources,$2))
 members = $(filter-out %/main.o,$(call objects,$1,$2))
 
-all: $(PROGRAMS)
+all: $(PROGRAMS) $(B)/bin/kubectl-sunaba
+
+$(B)/bin/kubectl-sunaba: | $(B)/bin/$(cli_NAME)
+	$(call say,LN) ln -sf $(cli_NAME) $@
 
 define program
 $(B)/bin/$($1_NAME): $(call objects,obj,$1) $(B)/obj/lib.a
@@ -104,6 +111,7 @@ images: all runtime-root
 
 install: all
 	install -D -t $(DESTDIR)$(PREFIX)/bin $(filter-out %/$(agent_NAME),$(PROGRAMS))
+	ln -sf $(cli_NAME) $(DESTDIR)$(PREFIX)/bin/kubectl-sunaba
 	install -D -t $(DESTDIR)$(PREFIX)/lib/sunaba $(B)/bin/$(agent_NAME)
 
 # ---- Tests: test/unit/FOLDER/NAME.c and test/fuzz/FOLDER/NAME.c link against FOLDER and lib ----
@@ -111,7 +119,7 @@ install: all
 UNITS = $(patsubst test/%.c,$(B)/%.test,$(wildcard test/unit/*/*.c))
 FUZZERS = $(patsubst test/%.c,$(B)/%.fuzz,$(wildcard test/fuzz/*/*.c))
 TESTED = $$(B)/san/$$(*D).a $(B)/san/lib.a
-TEST_LIBS = -Wl,--as-needed $(call libs,$(PACKAGES) cmocka)
+TEST_LIBS = -Wl,--as-needed $(call libs,$(PACKAGES) cmocka) $(WSLAY)
 
 $(B)/unit/%.test: $(B)/san/test/unit/%.o $(TESTED)
 	$(call say,LINK) $(CLANG) $(SANITIZE) -o $@ $^ $(TEST_LIBS)

@@ -22,6 +22,7 @@ struct container {
 	struct storage *storage;
 	struct cgroup *cgroup;
 	struct filter filter;
+	struct export_source *source;
 	struct process *first;
 	bool all_devices, shares_pids, removing;
 	uint64_t oom_kills_reported;
@@ -63,6 +64,7 @@ static void container_free(struct container *container)
 	cgroup_free(container->cgroup);
 	storage_free(container->storage);
 	filter_done(&container->filter);
+	export_source_free(container->source);
 	if (container->create_call)
 		ttrpc_fail(container->create_call, &container->failure);
 	waiters_reply(&container->removers, NULL);
@@ -237,6 +239,9 @@ static int create_first_process(struct container *container, struct error *err)
 		r = find_peer(container, &launch.peer, err);
 	if (r < 0)
 		return r;
+	container->source = export_source_new(spec);
+	if (!container->source)
+		return error_oom(err);
 	launch.all_devices = container->all_devices = devices_unrestricted(spec->linux->resources);
 	container->memory_limit = limits_memory(spec->linux->resources);
 	container->cpu_limit = limits_cpu(spec->linux->resources);
@@ -339,6 +344,7 @@ int container_exec(struct container *container, const char *exec_id, const Grpc_
 		.peer = process_pid(container->first),
 		.all_devices = container->all_devices,
 		.filter = &container->filter,
+		.source = container->source,
 	};
 	auto_close int delegated = -1;
 	int r;

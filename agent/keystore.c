@@ -1,6 +1,6 @@
 /*
- * Neither format needs its entries read: new ones go after the last, and the envelope is written
- * afresh. Up to Java 17 `cacerts` is a JKS file, sealed with the password that every JDK
+ * To add to either format, no entry has to be read: new ones go after the last, and the envelope is
+ * written afresh. Up to Java 17 `cacerts` is a JKS file, sealed with the password that every JDK
  * documents. Since then it is PKCS #12 (RFC 7292), with no password at all.
  */
 #include "agent/keystore.h"
@@ -21,6 +21,10 @@
 /* What the checksum covers before the file: "changeit" in UTF-16, and the format's constant. */
 #define JKS_KEY BYTES("\0c\0h\0a\0n\0g\0e\0i\0tMighty Aphrodite")
 #define JKS_TRUSTED_CERTIFICATE 2
+#define JKS_DATE_SIZE 8
+/* How many DER elements lie around a section of a PKCS #12 file, and around a bag. */
+#define SECTION_DEPTH 5
+#define BAG_DEPTH 9
 
 enum tag {
 	OCTET_STRING = 0x04,
@@ -45,6 +49,7 @@ enum tag {
 struct format {
 	int (*add_entry)(struct buf *entries, const char *alias, struct span certificate);
 	int (*join)(struct span store, struct buf *entries, uint32_t count, struct buf *out);
+	int (*remove)(struct span store, struct span certificate, struct buf *out);
 };
 
 static bool take_exactly(struct span *in, struct span expected)
@@ -62,9 +67,15 @@ static int append_all(struct buf *out, const struct span *pieces, size_t n)
 	return 0;
 }
 
+static bool holds(struct span bytes, struct span certificate)
+{
+	return bytes.len > 0 && memmem(bytes.ptr, bytes.len, certificate.ptr, certificate.len);
+}
+
 static int jks_add_entry(struct buf *entries, const char *alias, struct span certificate)
 {
-	const uint8_t head[] = { 0, 0, 0, JKS_TRUSTED_CERTIFICATE, 0, ALIAS_LEN }, date[8] = { 0 };
+	const uint8_t head[] = { 0, 0, 0, JKS_TRUSTED_CERTIFICATE, 0, ALIAS_LEN },
+		      date[JKS_DATE_SIZE] = { 0 };
 	const struct span pieces[] = { SPAN(head, sizeof(head)), span_from(alias),
 				       SPAN(date, sizeof(date)), BYTES("\0\5X.509") };
 
@@ -74,38 +85,89 @@ static int jks_add_entry(struct buf *entries, const char *alias, struct span cer
 	return buf_append(entries, certificate);
 }
 
-static int jks_join(struct span store, struct buf *entries, uint32_t count, struct buf *out)
+static int jks_open(struct span store, uint32_t *ret_count, struct span *ret_entries)
 {
-	struct span rest = store, old_entries;
+	struct span rest = store;
 	uint8_t seal[SHA1_SIZE];
-	uint32_t old_count;
 
-	if (!take_exactly(&rest, JKS_HEADER) || !span_take_be(&rest, 4, &old_count) ||
-	    rest.len < SHA1_SIZE || !span_take(&rest, rest.len - SHA1_SIZE, &old_entries))
+	if (!take_exactly(&rest, JKS_HEADER) || !span_take_be(&rest, 4, ret_count) ||
+	    rest.len < SHA1_SIZE || !span_take(&rest, rest.len - SHA1_SIZE, ret_entries))
 		return -EINVAL;
 	sha1(JKS_KEY, SPAN(store.ptr, store.len - SHA1_SIZE), seal);
-	if (!span_equal(rest, SPAN(seal, SHA1_SIZE)))
-		return -EACCES;
+	return span_equal(rest, SPAN(seal, SHA1_SIZE)) ? 0 : -EACCES;
+}
 
-	if (buf_append(out, JKS_HEADER) < 0 || buf_append_be(out, 4, old_count + count) < 0 ||
-	    buf_append(out, old_entries) < 0 || buf_append(out, buf_span(entries)) < 0)
+static int jks_write(uint32_t count, struct span first, struct span second, struct buf *out)
+{
+	uint8_t seal[SHA1_SIZE];
+
+	if (buf_append(out, JKS_HEADER) < 0 || buf_append_be(out, 4, count) < 0 ||
+	    buf_append(out, first) < 0 || buf_append(out, second) < 0)
 		return -ENOMEM;
 	sha1(JKS_KEY, buf_span(out), seal);
 	return buf_append(out, SPAN(seal, SHA1_SIZE));
 }
 
+static int jks_join(struct span store, struct buf *entries, uint32_t count, struct buf *out)
+{
+	struct span old_entries;
+	uint32_t old_count;
+	int r = jks_open(store, &old_count, &old_entries);
+
+	return r != 0 ? r : jks_write(old_count + count, old_entries, buf_span(entries), out);
+}
+
+static bool skip_counted(struct span *in, size_t width)
+{
+	uint32_t len;
+
+	return span_take_be(in, width, &len) && span_take(in, len, NULL);
+}
+
+/* Of a store that has only certificates, as a trust store does. */
+static int jks_remove(struct span store, struct span certificate, struct buf *out)
+{
+	auto_buf struct buf kept = { 0 };
+	uint32_t count, n_kept = 0, tag;
+	struct span rest;
+	int r = jks_open(store, &count, &rest);
+
+	while (r == 0 && rest.len > 0) {
+		struct span entry = rest;
+
+		if (!span_take_be(&rest, 4, &tag) || tag != JKS_TRUSTED_CERTIFICATE ||
+		    !skip_counted(&rest, 2) || !span_take(&rest, JKS_DATE_SIZE, NULL) ||
+		    !skip_counted(&rest, 2) || !skip_counted(&rest, 4))
+			return -EINVAL;
+		entry.len -= rest.len;
+		if (holds(entry, certificate))
+			continue;
+		r = buf_append(&kept, entry);
+		n_kept++;
+	}
+	return r != 0 ? r : jks_write(n_kept, buf_span(&kept), NOTHING, out);
+}
+
+static bool take_element(struct span *in, uint32_t *ret_tag, struct span *ret_content)
+{
+	uint32_t len;
+
+	if (!span_take_be(in, 1, ret_tag) || !span_take_be(in, 1, &len))
+		return false;
+	if (len >= 0x80 && (len == 0x80 || len > 0x84 || !span_take_be(in, len - 0x80, &len)))
+		return false;
+	return span_take(in, len, ret_content);
+}
+
 /* Narrows *in to the content of the DER element that it holds, with nothing after. */
 static int enter(struct span *in, enum tag tag)
 {
-	uint32_t found, len;
+	struct span rest = *in;
+	uint32_t found;
 
-	if (!span_take_be(in, 1, &found) || found != tag || !span_take_be(in, 1, &len))
+	if (!take_element(&rest, &found, in) || found != tag)
 		return -EINVAL;
-	if (len >= 0x80 && (len == 0x80 || len > 0x84 || !span_take_be(in, len - 0x80, &len)))
-		return -EINVAL;
-	if (len > in->len)
-		return -EINVAL;
-	return len == in->len ? 0 : -EMSGSIZE;
+	return rest.len == 0 ? 0 : -EMSGSIZE;
 }
 
 /* One level of nested DER elements: the tag, and what its content has before the next level. */
@@ -167,26 +229,78 @@ static int pkcs12_add_entry(struct buf *entries, const char *alias, struct span 
 	return buf_append(entries, buf_span(&bag));
 }
 
-static int pkcs12_join(struct span store, struct buf *entries, UNUSED uint32_t count,
-		       struct buf *out)
+/* Narrows the store to its sections. */
+static int pkcs12_open(struct span *store)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(envelope); i++) {
-		int r = enter(&store, envelope[i].tag);
+		int r = enter(store, envelope[i].tag);
 
 		/* All that can follow the sections is a MAC, which is keyed by a password. */
 		if (r == -EMSGSIZE && i == 1)
 			return -EACCES;
-		if (r < 0 || !take_exactly(&store, envelope[i].first))
+		if (r < 0 || !take_exactly(store, envelope[i].first))
 			return -EINVAL;
 	}
+	return 0;
+}
+
+static int pkcs12_join(struct span store, struct buf *entries, UNUSED uint32_t count,
+		       struct buf *out)
+{
+	int r = pkcs12_open(&store);
+
+	if (r < 0)
+		return r;
 	if (nest(entries, envelope + 1, ARRAY_SIZE(envelope) - 1) < 0 ||
 	    buf_append(out, store) < 0 || buf_append(out, buf_span(entries)) < 0)
 		return -ENOMEM;
 	return nest(out, envelope, ARRAY_SIZE(envelope));
 }
 
-static const struct format jks = { jks_add_entry, jks_join };
-static const struct format pkcs12 = { pkcs12_add_entry, pkcs12_join };
+/* Copies DER elements, but for the bags with the certificate and the sections left without any. */
+static int copy_other_bags(struct span in, unsigned depth, struct span certificate, struct buf *out,
+			   size_t *n_bags)
+{
+	int r = 0;
+
+	while (r == 0 && in.len > 0) {
+		auto_buf struct buf inner = { 0 };
+		struct span whole = in, content;
+		size_t bags_before = *n_bags;
+		uint32_t tag;
+
+		if (!take_element(&in, &tag, &content))
+			return -EINVAL;
+		whole.len -= in.len;
+		if (!holds(content, certificate)) {
+			r = buf_append(out, whole);
+			*n_bags += depth == BAG_DEPTH;
+		} else if (depth < BAG_DEPTH) {
+			r = copy_other_bags(content, depth + 1, certificate, &inner, n_bags);
+			if (r == 0 && (depth != SECTION_DEPTH || *n_bags > bags_before))
+				r = nest(&inner, &(struct level){ tag, NOTHING }, 1)
+					    ?: buf_append(out, buf_span(&inner));
+		}
+	}
+	return r;
+}
+
+static int pkcs12_remove(struct span store, struct span certificate, struct buf *out)
+{
+	size_t n_bags = 0;
+
+	return pkcs12_open(&store)
+		       ?: copy_other_bags(store, SECTION_DEPTH, certificate, out, &n_bags)
+				  ?: nest(out, envelope, ARRAY_SIZE(envelope));
+}
+
+static const struct format jks = { jks_add_entry, jks_join, jks_remove };
+static const struct format pkcs12 = { pkcs12_add_entry, pkcs12_join, pkcs12_remove };
+
+static const struct format *format_of(struct span store)
+{
+	return store.ptr[0] == SEQUENCE ? &pkcs12 : &jks;
+}
 
 /* Decodes up to the dash that begins the closing line. */
 static int decode_base64(const char *text, struct buf *out)
@@ -221,7 +335,7 @@ int keystore_add(struct span store, const char *pem, struct buf *out)
 
 	if (store.len == 0)
 		return -EINVAL;
-	format = store.ptr[0] == SEQUENCE ? &pkcs12 : &jks;
+	format = format_of(store);
 	while ((pem = strstr(pem, PEM_BEGIN))) {
 		char alias[ALIAS_LEN + 1] = ALIAS_PREFIX;
 		auto_buf struct buf decoded = { 0 };
@@ -235,7 +349,7 @@ int keystore_add(struct span store, const char *pem, struct buf *out)
 		certificate = buf_span(&decoded);
 		if (certificate.len == 0)
 			return -EINVAL;
-		if (memmem(store.ptr, store.len, certificate.ptr, certificate.len))
+		if (holds(store, certificate))
 			continue;
 		sha1(NOTHING, certificate, digest);
 		text_hex(alias + strlen(ALIAS_PREFIX), SPAN(digest, ALIAS_DIGEST_SIZE));
@@ -246,4 +360,30 @@ int keystore_add(struct span store, const char *pem, struct buf *out)
 	}
 	r = count > 0 ? format->join(store, &entries, count, out) : 0;
 	return r < 0 ? r : count;
+}
+
+int keystore_remove(struct span store, const char *pem, struct buf *out)
+{
+	auto_buf struct buf latest = { 0 };
+	int count = 0;
+
+	while ((pem = strstr(pem, PEM_BEGIN))) {
+		auto_buf struct buf decoded = { 0 }, edited = { 0 };
+		int r;
+
+		pem += strlen(PEM_BEGIN);
+		if (decode_base64(pem, &decoded) == -ENOMEM)
+			return -ENOMEM;
+		if (decoded.len == 0 || !holds(store, buf_span(&decoded)))
+			continue;
+		r = format_of(store)->remove(store, buf_span(&decoded), &edited);
+		if (r < 0 || holds(buf_span(&edited), buf_span(&decoded)))
+			return r == -ENOMEM ? r : -EACCES;
+		buf_done(&latest);
+		latest = edited;
+		edited = (struct buf){ 0 };
+		store = buf_span(&latest);
+		count++;
+	}
+	return buf_append(out, buf_span(&latest)) ?: count;
 }

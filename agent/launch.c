@@ -288,6 +288,22 @@ static pid_t fork_with(uint64_t flags, int cgroup_fd)
 	return syscall(SYS_clone3, &args, sizeof(args));
 }
 
+/* ---- In the child that serves an export, which export.h explains ---- */
+
+static _Noreturn void exporter(const struct launch *launch, const int stdio[3], int report_fd)
+{
+	struct launch_report report = { .kind = LAUNCH_FAILED };
+
+	if (adopt_stdio(stdio, 0, &report.error) < 0 ||
+	    begin_session(launch->process, &report.error) < 0) {
+		UNUSED ssize_t sent = write(report_fd, &report, sizeof(report));
+		_exit(EXIT_LAUNCH_FAILED);
+	}
+	/* Closing the report's socket stands for the exec. */
+	close_range(STDERR_FILENO + 1, ~0U, 0);
+	_exit(export_main(launch->source, launch->process));
+}
+
 /* ---- In the leader of an exec's session, which terminal.h explains ---- */
 
 struct answer {
@@ -371,6 +387,22 @@ static int fork_with_leader(const struct launch *launch, int report_fd, struct l
 	return r;
 }
 
+static int fork_exporter(const struct launch *launch, const int stdio[3], int report_fd,
+			 struct launched *ret, struct error *err)
+{
+	pid_t pid;
+
+	if (launch->process->terminal)
+		return error_msg(err, ENOEXEC, "a terminal would garble an export: leave out -t");
+	pid = fork_with(CLONE_INTO_CGROUP, launch->cgroup_fd);
+	if (pid == 0)
+		exporter(launch, stdio, report_fd);
+	if (pid < 0)
+		return error_set(err, errno, "fork");
+	*ret = (struct launched){ .pid = pid };
+	return 0;
+}
+
 int launch_fork(const struct launch *launch, const int stdio[3], int report_fd,
 		struct launched *ret, struct error *err)
 {
@@ -378,6 +410,8 @@ int launch_fork(const struct launch *launch, const int stdio[3], int report_fd,
 	pid_t pid;
 	int r = 0;
 
+	if (launch->source && text_equal(launch->process->args[0], EXPORT_COMMAND))
+		return fork_exporter(launch, stdio, report_fd, ret, err);
 	if (has_leader(launch))
 		return fork_with_leader(launch, report_fd, ret, err);
 	/* A pid namespace is joined by the parent, for the children that it makes next. */

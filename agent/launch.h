@@ -1,6 +1,7 @@
 /* Forks a process into a container, and takes it as far as its exec. */
 #pragma once
 
+#include "agent/export.h"
 #include "agent/filter.h"
 
 #include <sys/types.h>
@@ -12,6 +13,7 @@ struct launch {
 	int cgroup_fd;
 	bool all_devices; /* the container may use every one */
 	const struct filter *filter;
+	const struct export_source *source; /* set for an exec */
 };
 
 /*

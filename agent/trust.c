@@ -66,6 +66,11 @@ int trust_set_roots(const char *pem, struct error *err)
 	return 0;
 }
 
+const char *trust_roots(void)
+{
+	return roots ?: "";
+}
+
 /* Several of the names are often links to one file. */
 static bool ends_with_roots(int fd, off_t size)
 {

@@ -9,6 +9,8 @@
 
 /* An empty text leaves later containers untouched. */
 int trust_set_roots(const char *pem, struct error *err);
+/* The text that is appended to bundles, or "". */
+const char *trust_roots(void);
 /* Edits the container's root, once all is mounted in it. Volumes are never written to. */
 int trust_install(struct root root, const Grpc__Process *process, const char *public_roots,
 		  struct error *err);

@@ -1,0 +1,20 @@
+/* The running container that a command line means. */
+#pragma once
+
+#include "cli/kube/cluster.h"
+
+struct target {
+	json_t *pod;
+	const json_t *container; /* in the pod's spec */
+};
+
+/*
+ * The name is a Sandbox's, or "pod/NAME". With no container, it is the one that kubectl would
+ * choose.
+ */
+int target_find(const struct cluster *cluster, const char *name, const char *container,
+		struct target *ret, struct error *err);
+void target_done(struct target *target);
+#define auto_target __attribute__((cleanup(target_done)))
+
+extern const struct kube_resource target_pods;
