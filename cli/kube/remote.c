@@ -14,6 +14,7 @@
 #include <poll.h>
 
 #define SILENCE_S 300
+#define REFUSAL_SILENCE_S 2
 #define READ_SIZE (64 << 10)
 #define MAX_REFUSAL (64 << 10)
 #define MAX_LINE 1024
@@ -26,6 +27,7 @@ struct remote {
 	struct kube_http http;
 	struct channels channels;
 	size_t handed_out, lines;
+	int patience_s;
 	bool ended;
 };
 
@@ -43,8 +45,9 @@ static int await(struct remote *remote, short event, struct error *err)
 	struct pollfd socket = { .fd = -1, .events = event };
 
 	curl_easy_getinfo(remote->http.easy, CURLINFO_ACTIVESOCKET, &socket.fd);
-	if (poll(&socket, 1, SILENCE_S * 1000) == 0)
-		return error_msg(err, ETIMEDOUT, "nothing has come for %d s: try again", SILENCE_S);
+	if (poll(&socket, 1, remote->patience_s * 1000) == 0)
+		return error_msg(err, ETIMEDOUT, "nothing has come for %d s: try again",
+				 remote->patience_s);
 	return 0;
 }
 
@@ -119,13 +122,15 @@ static int write_request(const struct remote *remote, const char *server, const 
 		       whole_path, query, (int)strcspn(host, "/"), host, key);
 	for (const struct curl_slist *line = remote->http.headers; r == 0 && line;
 	     line = line->next)
-		r = buf_printf(out, "%s\r\n", line->data);
+		if (text_after(line->data, "Authorization:"))
+			r = buf_printf(out, "%s\r\n", line->data);
 	return r < 0 ? r : buf_printf(out, "\r\n");
 }
 
 /* Its body is a short Status, which is found whether or not it is chunked. */
 static int read_refusal(struct remote *remote, long status, struct buf *body, struct error *err)
 {
+	remote->patience_s = REFUSAL_SILENCE_S; /* there may be none */
 	for (;;) {
 		struct span text = buf_span(body);
 		const uint8_t *first = text.len ? memchr(text.ptr, '{', text.len) : NULL;
@@ -181,6 +186,7 @@ int remote_start(const struct cluster *cluster, const struct target *target,
 	    kube_http_prepare(&remote->http, cluster->config, path, 0) < 0)
 		return error_oom(err);
 
+	remote->patience_s = SILENCE_S;
 	curl_easy_setopt(remote->http.easy, CURLOPT_CONNECT_ONLY, 1L);
 	result = curl_easy_perform(remote->http.easy);
 	if (result != CURLE_OK)
