@@ -8,12 +8,14 @@ import signal
 
 import pytest
 
-from devtools.cluster import layout, workers
+from devtools.cluster import bucket as cluster_bucket
+from devtools.cluster import layout, programs, workers
 from devtools.cluster.programs import CONTAINERD_SUITES, DEFAULT_CONTAINERD
 
 pytest.register_assert_rewrite("harness")
 
 from harness import Cluster, Namespace, diagnostics  # noqa: E402
+from harness.bucket import Bucket  # noqa: E402
 from harness.kvm import KvmNode  # noqa: E402
 from harness.plane import ControlPlane  # noqa: E402
 
@@ -104,6 +106,20 @@ def second_node(cluster):
         yield layout.WORKERS[0]
     finally:
         cluster.up(f"--nodes={before}")
+
+
+@pytest.fixture(scope="module")
+def bucket(cluster):
+    """A bucket for snapshots, for as long as a module's tests run."""
+    if not programs.seaweedfs():
+        pytest.skip("the S3 server comes from conda-forge, and micromamba is not installed")
+    was_running = cluster_bucket.is_running()
+    try:
+        cluster_bucket.up()
+        yield Bucket()
+    finally:
+        if not was_running:
+            cluster_bucket.down()
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from devtools.cluster import install, lifecycle
+from devtools.cluster import install, layout, lifecycle, workers
 from devtools.cluster.kvm import membership
 from devtools.paths import HACK
 from harness import audit, commands
@@ -29,6 +29,14 @@ class Cluster(Kubectl):
 
     def down(self):
         subprocess.run([HACK / "cluster", "down"], check=True)
+
+    def remove_node(self):
+        """Destroys node-2 without warning, with its disk, its Node and its pods."""
+        workers.remove(layout.WORKERS[0])
+
+    def add_node(self):
+        """Gives a fresh node-2, unless there is one."""
+        self.up(f"--nodes={max(len(workers.running()) + 1, 2)}")
 
     def create_namespace(self, name, on_kvm_node=False):
         if on_kvm_node:

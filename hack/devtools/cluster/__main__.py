@@ -4,19 +4,33 @@ import argparse
 from concurrent.futures import ThreadPoolExecutor
 
 from devtools.cache import locked
-from devtools.cluster import addons, client, fixtures, install, layout, lifecycle, programs, workers
+from devtools.cluster import (
+    addons,
+    bucket,
+    client,
+    fixtures,
+    install,
+    layout,
+    lifecycle,
+    programs,
+    workers,
+)
 from devtools.cluster.kvm import membership, system
 from devtools.process import Failure, run_main
 from devtools.progress import say, step
 
 
-def up(bare: bool, containerd_release: str, kvm_node: bool, nodes: int | None) -> None:
+def up(
+    bare: bool, containerd_release: str, kvm_node: bool, nodes: int | None, with_bucket: bool
+) -> None:
     """Starts each job as soon as what it needs is there, so downloads overlap the build."""
     fixtures.ensure_origin_ca()
     with ThreadPoolExecutor(max_workers=8) as pool:
         build = None if bare else pool.submit(install.build)
         if kvm_node:
             pool.submit(system.build)
+        if with_bucket:
+            pool.submit(programs.seaweedfs)
         tools = pool.submit(fixtures.tools)
         kubernetes = pool.submit(programs.kubernetes)
         coredns = pool.submit(lambda: fixtures.coredns(programs.coredns()))
@@ -59,15 +73,20 @@ def up(bare: bool, containerd_release: str, kvm_node: bool, nodes: int | None) -
             workers.wait_for_sunaba()
         if kvm_node:
             membership.join([pause, busybox, tools.result()], imported["sunaba-node"])
+        if with_bucket:
+            bucket.up()
         tools_imported.result()
     without = ", without Sunaba being installed or updated" if bare else ""
     say(f"The cluster is up{without}. Try: hack/cluster run kubectl get pods -A")
 
 
-def down(kvm_node: bool) -> None:
-    if not kvm_node:
+def down(kvm_node: bool, only_bucket: bool) -> None:
+    if not kvm_node and not only_bucket:
         with step("Removing the cluster"):
             lifecycle.destroy()
+    elif only_bucket and lifecycle.is_running():
+        with step("Removing the bucket"):
+            bucket.down()
     elif lifecycle.is_running():
         with step("Removing the KVM node"):
             membership.leave()
@@ -80,6 +99,7 @@ def main() -> None:
     extent = start.add_mutually_exclusive_group()
     extent.add_argument("--bare", action="store_true", help="do not build or install Sunaba")
     extent.add_argument("--kvm-node", action="store_true", help="add a node that has KVM")
+    start.add_argument("--bucket", action="store_true", help="add an S3 server for snapshots")
     start.add_argument(
         "--containerd",
         choices=programs.CONTAINERD_SUITES,
@@ -93,14 +113,17 @@ def main() -> None:
         metavar="N",
         help="add or remove nodes until there are so many, not counting the KVM node",
     )
-    end = commands.add_parser("down")
+    end = commands.add_parser("down").add_mutually_exclusive_group()
+    end.add_argument("--bucket", action="store_true", help="remove only the bucket")
     end.add_argument("--kvm-node", action="store_true", help="remove only that node")
     args = parser.parse_args()
+    if args.command == "up" and args.bare and args.bucket:
+        parser.error("--bucket needs Sunaba, which --bare leaves out")
     with locked("cluster"):
         if args.command == "up":
-            up(args.bare, args.containerd, args.kvm_node, args.nodes)
+            up(args.bare, args.containerd, args.kvm_node, args.nodes, args.bucket)
         else:
-            down(args.kvm_node)
+            down(args.kvm_node, args.bucket)
 
 
 if __name__ == "__main__":

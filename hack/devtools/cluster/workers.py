@@ -19,7 +19,7 @@ def resize(nodes: int) -> None:
     for node in layout.WORKERS:
         if node.disk.exists() and not (node in wanted and lifecycle.is_running(node)):
             with step(f"Removing {node.name}"):
-                _remove(node)
+                remove(node)
         if node in wanted and not lifecycle.is_running(node):
             with step(f"Starting {node.name}"):
                 lifecycle.start_worker(node)
@@ -44,7 +44,8 @@ def wait_for_sunaba() -> None:
         install.wait_for_label(node)
 
 
-def _remove(node: Node) -> None:
+def remove(node: Node) -> None:
+    """As when a machine is lost: nothing is drained, and its disk goes too."""
     cgroups.destroy(node)
     wait_for(f"{node.name} to end", lambda: not lifecycle.is_running(node), timeout=30, pause=0.05)
     client.forget_node(node)
