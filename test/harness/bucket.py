@@ -30,7 +30,7 @@ class Bucket:
 
     @contextmanager
     def configured(self, **changes):
-        """Changes keys of the Secret for a while. A list is joined, and _ in a name stands for -."""
+        """Changes keys of the Secret for a while. Lists are joined, and _ stands for -."""
         before = bucket.settings()
         texts = {k: v if isinstance(v, str) else "\n".join(v) for k, v in changes.items()}
         try:
