@@ -100,6 +100,8 @@ class Server:
         }
 
     def wait_until_ready(self) -> None:
+        """In its first 20 seconds or so, the server holds back any further write."""
+
         def stores() -> bool:
             self._request("PUT", "", also=409)
             self.write("ready", bytes(4096))

@@ -18,7 +18,7 @@
 #define CONNECT_SECONDS 10L
 /* A transfer is given up when it is slower than this for so long. */
 #define STALL_BYTES_PER_SECOND 1024L
-#define STALL_SECONDS 20L
+#define STALL_SECONDS 30L
 
 #define MAX_ERROR_BODY (64 << 10)
 #define MAX_HEADERS (64 << 10)
@@ -309,7 +309,7 @@ static int list_page(struct s3 *s3, const char *folder, char token[S3_TOKEN_SIZE
 	int r;
 
 	if (!page || !prefix || !from ||
-	    !(query = text_format("%s%s%slist-type=2&prefix=%s",
+	    !(query = text_format("%s%s%slist-type=2&max-keys=1000&prefix=%s",
 				  *token ? "continuation-token=" : "", from, *token ? "&" : "",
 				  prefix)))
 		return error_oom(err);
