@@ -9,6 +9,7 @@
 #define BEGIN "-----BEGIN "
 #define END "-----END "
 #define DASHES "-----"
+#define HASH_DIGITS 8 /* in the names that `openssl rehash` gives */
 
 static bool ends_with(struct span text, const char *suffix)
 {
@@ -115,12 +116,13 @@ int export_untrust_content(const char *roots, struct span content, struct buf *o
 
 static bool is_named_like_a_store(const char *path)
 {
-	static const char *const endings[] = { ".crt", ".pem", ".cer", ".0", ".jks", "cacerts" };
+	static const char *const endings[] = { ".crt", ".pem", ".cer", ".jks", "cacerts" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(endings); i++)
 		if (ends_with(span_from(path), endings[i]))
-			return !strstr(basename(path), ".so");
-	return false;
+			return true;
+	return strspn(basename(path), "0123456789abcdef") == HASH_DIGITS &&
+	       ends_with(span_from(path), ".0");
 }
 
 /* A bundle that a variable names can have any name. */
