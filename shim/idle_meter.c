@@ -11,7 +11,7 @@
 static bool take_word(struct span *line, struct span *ret)
 {
 	return span_take_until(line, ' ', ret) ||
-	       (line->len > 0 && span_take(line, line->len, ret));
+	       (line->ptr && line->len > 0 && span_take(line, line->len, ret));
 }
 
 /* Takes lines up to the one that starts with the word, and gives the rest of that one. */
@@ -83,7 +83,7 @@ int meter_cpu(const struct cgroup *cgroup, uint64_t *ret_us, struct error *err)
 	auto_buf struct buf file = { 0 };
 	int r = read_cgroup(cgroup, "", "cpu.stat", &file);
 	bool v1 = r == -ENOENT;
-	struct span text, digits;
+	struct span text, digits = { 0 };
 	uint64_t used;
 
 	if (v1)

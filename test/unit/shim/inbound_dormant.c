@@ -51,7 +51,7 @@ static void say(int fd, struct span said)
 
 static void expect(int fd, struct span wanted)
 {
-	struct span part;
+	struct span part = { 0 };
 
 	while (wanted.len > 0) {
 		ssize_t len = hear(fd);

@@ -116,7 +116,7 @@ static void no_prefix_of_a_probe_is_judged_and_a_refusal_is_final(UNUSED void **
 	buf_append(&http, span_from(HTTP_PROBE("/healthz")));
 	for (int round = 0; round < 400; round++) {
 		struct buf *sample = round % 2 ? &grpc : &http;
-		size_t at = rand_r(&seed) % sample->len;
+		size_t at = rand_r(&seed) * sample->len / (RAND_MAX + 1UL);
 		uint8_t damage = round < 2 ? 0 : rand_r(&seed);
 		enum probe_parse last = PROBE_MORE;
 
