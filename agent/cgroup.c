@@ -192,6 +192,11 @@ int cgroup_freeze(struct cgroup *cgroup, bool frozen, struct error *err)
 	return r < 0 ? r : fs_set(cgroup->fd, "cgroup.freeze", frozen ? "1" : "0", err);
 }
 
+int cgroup_freeze_all(bool frozen, struct error *err)
+{
+	return fs_set(AT_FDCWD, POD "/cgroup.freeze", frozen ? "1" : "0", err);
+}
+
 int cgroup_signal(struct cgroup *cgroup, int signal, struct error *err)
 {
 	auto_buf struct buf members = { 0 };

@@ -12,6 +12,9 @@ struct cgroup;
 /* Once, at boot. `changed` is called after an OOM kill, and when a kill or a freeze is complete. */
 int cgroup_setup(void (*changed)(void), struct error *err);
 
+/* Every container at once. One that is frozen itself stays so. */
+int cgroup_freeze_all(bool frozen, struct error *err);
+
 int cgroup_new(const char *name, const Grpc__LinuxResources *resources, struct cgroup **ret,
 	       struct error *err);
 /* Removes it, which works only once it is empty. */

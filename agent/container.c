@@ -374,6 +374,40 @@ int container_resume(struct container *container, struct error *err)
 	return cgroup_freeze(container->cgroup, false, err);
 }
 
+int containers_restore(char *const *ids, size_t n_ids, struct error *err)
+{
+	struct container *container;
+
+	process_disown_execs();
+	DL_FOREACH(containers, container) {
+		size_t i = 0;
+		int r;
+
+		while (i < n_ids && !text_equal(ids[i], container->id))
+			i++;
+		if (i == n_ids || !container->cgroup)
+			begin_removal(container, NULL);
+		else if ((r = cgroup_freeze(container->cgroup, true, err)) < 0)
+			return r;
+	}
+	return 0;
+}
+
+int container_adopt(struct container *container, const char *id, struct error *err)
+{
+	auto_free char *copy = strdup(id);
+	int r;
+
+	if (!oci_id_is_valid(id) || find(id))
+		return error_msg(err, EINVAL, "\"%s\" is not a new container id", id);
+	r = copy ? process_adopt(container->first, id, err) : error_oom(err);
+	if (r < 0)
+		return r;
+	free(container->id);
+	container->id = take_ptr(&copy);
+	return container_resume(container, err);
+}
+
 static int64_t memory_promised_to_others(const struct container *container)
 {
 	const struct container *other;

@@ -13,6 +13,8 @@ void containers_share_pids(void);
 /* GetOOMEvent. */
 int containers_await_oom(struct ttrpc_call *call, struct error *err);
 int containers_remove_all(struct ttrpc_call *call, struct error *err);
+/* After a restore: freezes each of these by itself, and removes the others. */
+int containers_restore(char *const *ids, size_t n_ids, struct error *err);
 
 /* The request must live as long as the call. A failure leaves nothing behind. */
 int container_create(const Grpc__CreateContainerRequest *request, struct ttrpc_call *call,
@@ -24,6 +26,8 @@ int container_exec(struct container *container, const char *exec_id, const Grpc_
 		   struct ttrpc_call *call, struct error *err);
 int container_pause(struct container *container, struct ttrpc_call *call, struct error *err);
 int container_resume(struct container *container, struct error *err);
+/* Renames one of those, and resumes it. Its directories and its cgroup keep their names. */
+int container_adopt(struct container *container, const char *id, struct error *err);
 /* Refuses limits that the VM is too small for. */
 int container_update(struct container *container, const Grpc__LinuxResources *resources,
 		     struct error *err);

@@ -151,6 +151,23 @@ int copy_remove(const char *base, const char *path, struct error *err)
 	return fs_remove_tree(parent, basename(path), err);
 }
 
+int copy_empty(const char *base, const char *path, struct error *err)
+{
+	auto_with(closedir) DIR *dir = NULL;
+	auto_close int parent = -1;
+	struct dirent *entry;
+	int r = open_parent(base, path, 0, &parent, err);
+
+	if (r < 0)
+		return r;
+	dir = fs_open_dir(parent, basename(path));
+	if (!dir)
+		return errno == ENOTDIR ? 0 : error_set(err, errno, "open %s", path);
+	while (r == 0 && (entry = fs_next(dir)))
+		r = fs_remove_tree(dirfd(dir), entry->d_name, err);
+	return r;
+}
+
 static int open_regular(const char *base, const char *path, int flags, int *ret_fd,
 			struct stat *ret_st, struct error *err)
 {

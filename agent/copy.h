@@ -12,6 +12,8 @@
 int copy_file(const char *base, const Grpc__CopyFileRequest *request, struct error *err);
 /* Like rm -rf. */
 int copy_remove(const char *base, const char *path, struct error *err);
+/* Removes what is in a directory. Does nothing to a file. */
+int copy_empty(const char *base, const char *path, struct error *err);
 /* Replaces the content of a file that exists, in place. */
 int copy_rewrite(const char *base, const char *path, struct span content, struct error *err);
 /* Appends a file's last bytes to *out. */

@@ -11,6 +11,7 @@
 #include "lib/proto/sunaba_agent.pb-c.h"
 #include "lib/proto/sunaba_files.pb-c.h"
 #include "lib/proto/sunaba_ports.pb-c.h"
+#include "lib/proto/sunaba_snapshots.pb-c.h"
 #include "lib/version.h"
 
 #include <stdio.h>
@@ -24,6 +25,7 @@ static const struct ttrpc_service services[] = {
 	{ &sunaba__agent__v1__agent__descriptor, own_sandbox_methods },
 	{ &sunaba__agent__v1__files__descriptor, files_methods },
 	{ &sunaba__agent__v1__ports__descriptor, ports_methods },
+	{ &sunaba__agent__v1__snapshots__descriptor, snapshots_methods },
 	{ 0 },
 };
 

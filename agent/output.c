@@ -119,6 +119,11 @@ int output_acknowledge(struct output *output, uint64_t offset)
 	return 0;
 }
 
+void output_rebase(struct output *output)
+{
+	output->offset = 0;
+}
+
 uint64_t output_offset(const struct output *output)
 {
 	return output->offset;

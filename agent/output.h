@@ -20,6 +20,8 @@ void output_free(struct output *output);
 
 /* Drops what precedes the offset. -ERANGE if that is gone already, or has yet to be written. */
 int output_acknowledge(struct output *output, uint64_t offset);
+/* What is unacknowledged now starts at offset 0, for a new reader. */
+void output_rebase(struct output *output);
 /* The offset that output_peek() starts at. */
 uint64_t output_offset(const struct output *output);
 /* *ret_end says whether nothing will follow those bytes. */

@@ -364,3 +364,26 @@ void process_free_all(const struct cgroup *cgroup)
 		if (process->cgroup == cgroup)
 			process_free(process);
 }
+
+/* ---- After a restore ---- */
+
+void process_disown_execs(void)
+{
+	struct process *process, *next;
+
+	DL_FOREACH_SAFE(processes, process, next)
+		if (!process->owner)
+			process_free(process);
+}
+
+int process_adopt(struct process *process, const char *id, struct error *err)
+{
+	char *copy = strdup(id);
+
+	if (!copy)
+		return error_oom(err);
+	free(process->id);
+	process->id = copy;
+	streams_rebase(process->streams);
+	return 0;
+}

@@ -43,3 +43,8 @@ int process_delete(struct process *process, struct error *err);
 /* Whether any of a container's processes has yet to be reaped. */
 bool process_any_alive(const struct cgroup *cgroup);
 void process_free_all(const struct cgroup *cgroup);
+
+/* After a restore, no client is left. They run on, and their output is discarded. */
+void process_disown_execs(void);
+/* A first process gets a new id, and a new reader. */
+int process_adopt(struct process *process, const char *id, struct error *err);

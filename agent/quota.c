@@ -5,6 +5,7 @@
  */
 #include "agent/quota.h"
 
+#include "lib/fs.h"
 #include "lib/text.h"
 
 #include <fcntl.h>
@@ -39,6 +40,25 @@ int quota_limit(const char *directory, uint64_t bytes, struct error *err)
 	    control(fd, Q_SETQUOTA, attributes.fsx_projid, &limit) < 0 ||
 	    ioctl(fd, FS_IOC_FSSETXATTR, &attributes) < 0)
 		return error_set(err, errno, "limit the size of %s", directory);
+	return 0;
+}
+
+int quota_resume(const char *parent, struct error *err)
+{
+	auto_with(closedir) DIR *dir = fs_open_dir(AT_FDCWD, parent);
+	struct dirent *entry;
+
+	while (dir && (entry = fs_next(dir))) {
+		auto_close int fd =
+			openat(dirfd(dir), entry->d_name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+		struct fsxattr attributes;
+
+		if (ioctl(fd, FS_IOC_FSGETXATTR, &attributes) == 0 &&
+		    attributes.fsx_projid > projects)
+			projects = attributes.fsx_projid;
+	}
+	if (!dir || (projects && control(dirfd(dir), Q_QUOTAON, 0, NULL) < 0 && errno != EEXIST))
+		return error_set(err, errno, "limit the sizes in %s", parent);
 	return 0;
 }
 

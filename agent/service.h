@@ -9,6 +9,10 @@ extern const struct ttrpc_method health_methods[], kata_sandbox_methods[], own_s
 extern const struct ttrpc_method kata_network_methods[];
 /* Brings the link up, which is most of what UpdateInterface would cost each clone. */
 int network_prepare_template(struct error *err);
+/* In host order. 0 is none. */
+int network_remove_address(uint32_t address, struct error *err);
+/* service_snapshots.c */
+extern const struct ttrpc_method snapshots_methods[];
 /* service_files.c */
 extern const struct ttrpc_method files_methods[];
 /* service_ports.c */

@@ -10,7 +10,8 @@ static int remove_file(UNUSED void *ctx, struct ttrpc_call *call, const void *me
 {
 	const Sunaba__Agent__V1__RemoveFileRequest *request = message;
 
-	return reply_empty(call, copy_remove(GUEST_FILES, request->path, err));
+	return reply_empty(call, (request->contents_only ? copy_empty : copy_remove)(
+					 GUEST_FILES, request->path, err));
 }
 
 static int rewrite_file(UNUSED void *ctx, struct ttrpc_call *call, const void *message,

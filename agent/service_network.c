@@ -1,4 +1,4 @@
-/* Calls that configure the guest's one interface. They add and replace, and never remove. */
+/* Calls that configure the guest's one interface. */
 #include "agent/service.h"
 #include "lib/guest.h"
 #include "lib/netlink.h"
@@ -88,6 +88,17 @@ int network_prepare_template(struct error *err)
 	int r = netlink_open(&fd, err);
 
 	return r < 0 ? r : raise_link(fd, &mac, GUEST_MTU, err);
+}
+
+int network_remove_address(uint32_t address, struct error *err)
+{
+	auto_close int fd = -1;
+	int r = address ? netlink_open(&fd, err) : 0;
+
+	if (r == 0 && address)
+		r = netlink_remove_address(fd, current.index, address, 32, err);
+	/* A privileged container may have removed it. */
+	return r == -EADDRNOTAVAIL ? 0 : r;
 }
 
 static int update_interface(UNUSED void *ctx, struct ttrpc_call *call, const void *message,

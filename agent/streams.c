@@ -251,6 +251,12 @@ void streams_finish(struct streams *streams)
 	timer_start(streams->linger, LINGER_MS);
 }
 
+void streams_rebase(struct streams *streams)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(streams->outputs); i++)
+		output_rebase(streams->outputs[i].output);
+}
+
 int streams_resize(struct streams *streams, uint32_t rows, uint32_t columns, struct error *err)
 {
 	if (streams->terminal < 0)

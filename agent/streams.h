@@ -15,6 +15,8 @@ int streams_open_pipes(struct streams *streams, int child_ends[3], struct error 
 int streams_attach_terminal(struct streams *streams, int master, struct error *err);
 /* The process has exited. Its output ends soon, even if a child of it holds the streams. */
 void streams_finish(struct streams *streams);
+/* As output_rebase(). */
+void streams_rebase(struct streams *streams);
 
 /* Those that take a call answer it, now or later, unless they fail. */
 

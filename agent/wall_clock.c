@@ -21,15 +21,21 @@ enum clock_remedy clock_judge(struct clock_history *history, int64_t behind_us)
 	return behind_us < -MAX_SLEW_US ? CLOCK_WAIT : CLOCK_SLEW;
 }
 
+static struct clock_history seen;
+
+void clock_forget(void)
+{
+	seen = (struct clock_history){ 0 };
+}
+
 int clock_follow(struct timeval host, struct error *err)
 {
-	static struct clock_history history;
 	struct timeval own, behind;
 	enum clock_remedy remedy;
 
 	gettimeofday(&own, NULL);
 	timersub(&host, &own, &behind);
-	remedy = clock_judge(&history, behind.tv_sec * US_PER_S + behind.tv_usec);
+	remedy = clock_judge(&seen, behind.tv_sec * US_PER_S + behind.tv_usec);
 	if ((remedy == CLOCK_STEP && settimeofday(&host, NULL) < 0) ||
 	    (remedy == CLOCK_SLEW && adjtime(&behind, NULL) < 0))
 		return error_set(err, errno, "set the clock");

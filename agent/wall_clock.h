@@ -9,6 +9,8 @@
 
 /* The first call sets the clock. Later ones steer it without a jump, unless it is far off. */
 int clock_follow(struct timeval host, struct error *err);
+/* The next call is a first one again. */
+void clock_forget(void);
 
 /* Zeroed at first. */
 struct clock_history {

@@ -19,9 +19,6 @@ struct request {
 	bool overflowed;
 };
 
-/* Sees the body of each message of a dump. */
-typedef void visit_fn(void *ctx, struct span body);
-
 static void put_bytes(struct request *request, const void *bytes, size_t len)
 {
 	size_t used = request->header.nlmsg_len - NLMSG_HDRLEN;
@@ -96,7 +93,7 @@ static struct span find_attribute(struct span attributes, uint16_t type)
 }
 
 /* Without a visitor, asks for an acknowledgement; with one, for a dump. */
-static int transact(int fd, struct request *request, visit_fn *visit, void *ctx)
+static int transact(int fd, struct request *request, netlink_visit_fn *visit, void *ctx)
 {
 	static uint32_t sequence;
 	uint8_t reply[32768]; /* the most that the kernel puts in one datagram of a dump */
@@ -130,6 +127,13 @@ static int transact(int fd, struct request *request, visit_fn *visit, void *ctx)
 				visit(ctx, body);
 		}
 	}
+}
+
+int netlink_ask(int fd, uint16_t type, struct span body, netlink_visit_fn *visit, void *ctx)
+{
+	struct request request = request_make(type, 0, body.ptr, body.len);
+
+	return transact(fd, &request, visit, ctx);
 }
 
 int netlink_open(int *ret_fd, struct error *err)

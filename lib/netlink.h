@@ -5,6 +5,7 @@
 #pragma once
 
 #include "lib/error.h"
+#include "lib/span.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -42,6 +43,11 @@ struct netlink_rule {
 };
 
 int netlink_open(int *ret_fd, struct error *err);
+
+/* Sees the body of each message of a dump. */
+typedef void netlink_visit_fn(void *ctx, struct span body);
+/* Any request, on a netlink socket of any family. With a visitor, it asks for a dump. */
+int netlink_ask(int fd, uint16_t type, struct span body, netlink_visit_fn *visit, void *ctx);
 
 /* -ENODEV if no link has that address. */
 int netlink_find_link(int fd, const uint8_t mac[NETLINK_MAC_SIZE], unsigned *ret_link,

@@ -14,8 +14,9 @@
 #include "lib/guest.h"
 #include "lib/jail.h"
 #include "lib/log.h"
+#include "lib/plan.h"
 #include "lib/qemu_command.h"
-#include "lib/qmp.h"
+#include "lib/qemu_state.h"
 #include "lib/ram.h"
 #include "lib/tail.h"
 #include "lib/virtiofs.h"
@@ -27,28 +28,6 @@
 #define VSOCK_DEVICE "/dev/vhost-vsock"
 #define MAX_REFUSALS 64
 #define QCOW2_SLACK_MIB 16
-
-enum phase {
-	RESTORING,
-	RUNNING,
-	SAVING,
-	SAVED
-};
-
-struct vmm {
-	struct child *process, *copier;
-	struct virtiofs *file_server;
-	int status; /* of the process; negative while it runs */
-	struct qmp *monitor;
-	struct tail *messages, *console;
-	int ports[VMM_PORTS];
-	enum phase phase;
-	bool has_first_disk;
-	unsigned refusals;
-	struct error cause;
-	void (*ended)(void *ctx, const struct error *why);
-	void *ctx;
-};
 
 void vmm_kill(struct vmm *vmm, const struct error *why)
 {
@@ -74,6 +53,8 @@ static void report_end(struct vmm *vmm)
 	if (!why.code || status != 128 + SIGKILL) {
 		if (*said)
 			error_msg(&why, EIO, "the VMM ended with status %d: %s", status, said);
+		else if (status == 128 + SIGKILL)
+			error_msg(&why, EIO, "the VMM was killed");
 		else if (status == 0)
 			error_msg(&why, EIO, "the guest stopped: %s", tail_text(vmm->console));
 		else
@@ -127,6 +108,8 @@ static void on_event(void *ctx, const char *name, const json_t *data)
 		else
 			error_msg(&why, EIO, "the VMM was sent a signal to end");
 		vmm_kill(vmm, &why);
+	} else {
+		qemu_save_on_event(vmm, name, data);
 	}
 }
 
@@ -159,8 +142,16 @@ static void prepare_migration(struct vmm *vmm)
 
 static void load_devices(struct vmm *vmm)
 {
+	if (vmm->phase != RESTORING || !vmm->has_all_devices || vmm->copier)
+		return;
 	prepare_migration(vmm);
 	qmp_execute(vmm->monitor, "migrate-incoming", json_pack("{ss}", "uri", STATE_URI), -1);
+}
+
+void vmm_restore(struct vmm *vmm)
+{
+	vmm->has_all_devices = true;
+	load_devices(vmm);
 }
 
 /* QEMU has been starting meanwhile, which touches none of the guest's memory. */
@@ -192,10 +183,13 @@ static int connect_pair(int *ret_ours, int *ret_theirs, struct error *err)
 }
 
 /* So that not even a guest that has taken QEMU over can grow its disk at will. */
-static uint64_t largest_file(const struct machine *machine)
+static uint64_t largest_file(const struct vmm_config *config)
 {
+	const struct machine *machine = config->machine;
 	uint64_t disk_mib = machine->disk_mib + machine->disk_mib / 64 + QCOW2_SLACK_MIB;
 
+	if (config->has_volumes)
+		disk_mib += PLAN_MAX_DISK_MIB;
 	return (disk_mib > machine->memory_mib ? disk_mib : machine->memory_mib) << 20;
 }
 
@@ -229,10 +223,11 @@ static int spawn(struct vmm *vmm, const struct vmm_config *config, const int fds
 		.uid = config->uid,
 		.files = { { memory, TEMPLATE_MEMORY, config->origin == VMM_TEMPLATE },
 			   { state, TEMPLATE_STATE, config->origin == VMM_TEMPLATE },
-			   { config->disk, TEMPLATE_DISK, true } },
+			   { config->disk, TEMPLATE_DISK, true },
+			   { config->base_disk, QEMU_BASE_DISK, false } },
 		.netns = config->netns,
 		.cgroup = config->cgroup,
-		.max_file_size = largest_file(config->machine),
+		.max_file_size = largest_file(config),
 		.oom_score = oom_score(config),
 		.kvm = config->machine->accelerator == ACCELERATOR_KVM,
 	};
@@ -251,7 +246,7 @@ static int spawn(struct vmm *vmm, const struct vmm_config *config, const int fds
 			(struct jail_file){ .source = config->directory, .name = QEMU_FOREIGN };
 		jail.files[1] = jail.files[2];
 		jail.files[2].source = NULL;
-	} else if (config->machine->shares && config->origin == VMM_CLONE) {
+	} else if (config->machine->shares && config->origin != VMM_TEMPLATE) {
 		struct ram_config copy = { memory, config->uid, config->cgroup, on_copier_exited,
 					   vmm };
 		int r = ram_copy(&copy, &ram, &vmm->copier, err);
@@ -259,6 +254,12 @@ static int spawn(struct vmm *vmm, const struct vmm_config *config, const int fds
 		if (r < 0)
 			return r;
 		jail.ram = &ram;
+	}
+	if (config->origin != VMM_FOREIGN) {
+		vmm->memory = jail.ram ? openat(ram, RAM_FILE, O_RDONLY | O_CLOEXEC)
+				       : open(memory, O_RDONLY | O_CLOEXEC);
+		if (vmm->memory < 0)
+			return error_set(err, errno, "open the guest's memory");
 	}
 	jail.argv = argv.items;
 	return child_spawn(&spec, &vmm->process, err);
@@ -276,8 +277,8 @@ static int launch(struct vmm *vmm, const struct vmm_config *config, struct error
 	if ((r = tail_new(&vmm->messages, &messages, err)) < 0 ||
 	    (r = tail_new(&vmm->console, &console, err)) < 0 ||
 	    (r = connect_pair(&our_monitor, &monitor, err)) < 0 ||
-	    (r = connect_pair(&vmm->ports[VMM_CONTROL], &control, err)) < 0 ||
-	    (r = connect_pair(&vmm->ports[VMM_BULK], &bulk, err)) < 0 ||
+	    (!config->ports && ((r = connect_pair(&vmm->ports[VMM_CONTROL], &control, err)) < 0 ||
+				(r = connect_pair(&vmm->ports[VMM_BULK], &bulk, err)) < 0)) ||
 	    (config->machine->shares && (r = start_file_server(vmm, config, &virtiofs, err)) < 0))
 		return r;
 	vmm->monitor = qmp_new(take_fd(&our_monitor), &handler, vmm);
@@ -289,8 +290,9 @@ static int launch(struct vmm *vmm, const struct vmm_config *config, struct error
 				      [QEMU_STDERR] = messages,
 				      [QEMU_MONITOR] = monitor,
 				      [QEMU_CONSOLE] = console,
-				      [QEMU_CONTROL] = control,
-				      [QEMU_BULK] = bulk,
+				      [QEMU_CONTROL] =
+					      config->ports ? config->ports[VMM_CONTROL] : control,
+				      [QEMU_BULK] = config->ports ? config->ports[VMM_BULK] : bulk,
 				      [QEMU_TAP] = config->tap,
 				      [QEMU_VIRTIOFS] = virtiofs,
 				      [QEMU_VSOCK] = vsock },
@@ -306,15 +308,15 @@ int vmm_start(const struct vmm_config *config, struct vmm **ret, struct error *e
 		return error_oom(err);
 	*vmm = (struct vmm){ .status = -1,
 			     .ports = { -1, -1 },
-			     .phase = config->origin == VMM_CLONE ? RESTORING : RUNNING,
+			     .memory = -1,
+			     .machine = *config->machine,
+			     .phase = qemu_restores(config) ? RESTORING : RUNNING,
 			     .has_first_disk = config->origin != VMM_FOREIGN,
 			     .ended = config->ended,
 			     .ctx = config->ctx };
 	r = launch(vmm, config, err);
 	if (r < 0)
 		return error_wrap(err, r, "start the VMM");
-	if (config->origin == VMM_CLONE && !vmm->copier)
-		load_devices(vmm);
 	*ret = take_ptr(&vmm);
 	return 0;
 }
@@ -327,6 +329,7 @@ void vmm_free(struct vmm *vmm)
 	child_free(vmm->copier);
 	virtiofs_free(vmm->file_server);
 	qmp_free(vmm->monitor);
+	close_fd(&vmm->memory);
 	tail_free(vmm->messages);
 	tail_free(vmm->console);
 	for (int i = 0; i < VMM_PORTS; i++)
@@ -339,16 +342,17 @@ int vmm_take_port(struct vmm *vmm, enum vmm_port port)
 	return take_fd(&vmm->ports[port]);
 }
 
-void vmm_add_image(struct vmm *vmm, int fd, unsigned lun)
+void vmm_add_disk(struct vmm *vmm, int fd, unsigned lun, bool writable)
 {
 	char name[32], path[32];
 
-	text_print(name, sizeof(name), "image%u", lun);
+	text_print(name, sizeof(name), QEMU_LUN_NODE, lun);
 	text_print(path, sizeof(path), "/dev/fdset/%u", lun);
 	qmp_execute(vmm->monitor, "add-fd", json_pack("{si}", "fdset-id", lun), fd);
 	qmp_execute(vmm->monitor, "blockdev-add",
-		    json_pack("{ss ss ss sb ss}", "driver", "file", "node-name", name, "filename",
-			      path, "read-only", true, "locking", "off"),
+		    json_pack("{ss ss ss sb ss ss}", "driver", "file", "node-name", name,
+			      "filename", path, "read-only", !writable, "locking", "off", "discard",
+			      writable ? "unmap" : "ignore"),
 		    -1);
 	if (lun == GUEST_FIRST_LUN && vmm->has_first_disk)
 		qmp_execute(vmm->monitor, "blockdev-reopen",
@@ -372,7 +376,12 @@ struct virtiofs *vmm_file_server(const struct vmm *vmm)
 	return vmm->file_server;
 }
 
-void vmm_save(struct vmm *vmm)
+pid_t vmm_pid(const struct vmm *vmm)
+{
+	return child_pid(vmm->process);
+}
+
+void vmm_make_template(struct vmm *vmm)
 {
 	vmm->phase = SAVING;
 	qmp_execute(vmm->monitor, "stop", json_object(), -1);

@@ -95,7 +95,22 @@ static void add_port(struct strv *argv, const char *name, int number, int fd)
 	add(argv, "-device", "virtserialport,nr=%d,chardev=port%d,name=%s", number, number, name);
 }
 
-static void add_devices(struct strv *argv)
+/* The disk ends with its pod, so flushing it to the host's would protect nothing. */
+static void add_disk(struct strv *argv, const struct vmm_config *config)
+{
+	if (config->base_disk)
+		add(argv, "-blockdev",
+		    "raw,node-name=base,read-only=on,"
+		    "file.driver=file,file.filename=/vm/%s,file.locking=off",
+		    QEMU_BASE_DISK);
+	add(argv, "-blockdev",
+	    "qcow2,node-name=%s,cache.no-flush=on,discard=unmap,"
+	    "file.driver=file,file.filename=/vm/%s,file.locking=off%s",
+	    QEMU_DISK_NODE, TEMPLATE_DISK, config->base_disk ? ",backing=base" : "");
+	add(argv, "-device", "virtio-blk-device,drive=%s", QEMU_DISK_NODE);
+}
+
+static void add_devices(struct strv *argv, const struct vmm_config *config)
 {
 	add(argv, "-global", "virtio-mmio.force-legacy=false");
 	add(argv, "-chardev", "socket,id=monitor,fd=%d", QEMU_MONITOR);
@@ -107,12 +122,7 @@ static void add_devices(struct strv *argv)
 	add_port(argv, GUEST_CONTROL_PORT, 1, QEMU_CONTROL);
 	add_port(argv, GUEST_BULK_PORT, 2, QEMU_BULK);
 
-	/* The disk ends with its pod, so flushing it to the host's would protect nothing. */
-	add(argv, "-blockdev",
-	    "qcow2,node-name=disk,cache.no-flush=on,discard=unmap,"
-	    "file.driver=file,file.filename=/vm/%s,file.locking=off",
-	    TEMPLATE_DISK);
-	add(argv, "-device", "virtio-blk-device,drive=disk");
+	add_disk(argv, config);
 	add(argv, "-device", "virtio-scsi-device,id=images");
 
 	add(argv, "-netdev", "tap,id=net,fd=%d", QEMU_TAP);
@@ -158,7 +168,7 @@ int qemu_command(const struct vmm_config *config, struct strv *argv)
 	    "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny");
 	add_machine(argv, machine);
 	add_memory(argv, config);
-	add_devices(argv);
+	add_devices(argv, config);
 	/* Kata's agent waits for each disk to arrive, so it cannot be given one in advance. */
 	if (config->origin == VMM_FOREIGN)
 		add(argv, "-device", "vhost-vsock-device,guest-cid=%u,vhostfd=%d",
@@ -171,7 +181,10 @@ int qemu_command(const struct vmm_config *config, struct strv *argv)
 		    VIRTIOFS_TAG);
 	}
 
-	if (config->origin == VMM_CLONE)
+	/* A save writes the devices alone, with none of a migration's preamble. */
+	if (config->origin == VMM_SAVED)
+		add(argv, "-global", "migration.send-configuration=off");
+	if (qemu_restores(config))
 		add(argv, "-incoming", "defer");
 	else
 		add_kernel(argv, config);

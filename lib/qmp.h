@@ -20,5 +20,10 @@ void qmp_free(struct qmp *qmp);
 
 /* Takes the reference to the arguments. A copy of fd, unless negative, goes with the command. */
 void qmp_execute(struct qmp *qmp, const char *command, json_t *arguments, int fd);
+/* The same, but the outcome goes to fn, which may be NULL, and not to the handler. */
+typedef void qmp_reply_fn(void *ctx, const struct error *failure);
+void qmp_call(struct qmp *qmp, const char *command, json_t *arguments, int fd, qmp_reply_fn *fn,
+	      void *ctx);
+void qmp_cancel(struct qmp *qmp, const void *ctx);
 /* Whether a command has yet to be answered. */
 bool qmp_busy(const struct qmp *qmp);

@@ -4,33 +4,12 @@
 #include "lib/text.h"
 
 #include <sys/mount.h>
-#include <sys/sendfile.h>
 
 enum {
 	FROM,
 	TO,
 	COPIER_FDS
 };
-
-/* Most of a template's memory was never touched, and stays a hole. Returns an errno. */
-static int copy_data(void)
-{
-	off_t at = 0;
-
-	while ((at = lseek(FROM, at, SEEK_DATA)) >= 0) {
-		off_t end = lseek(FROM, at, SEEK_HOLE);
-
-		if (end < 0 || lseek(TO, at, SEEK_SET) < 0)
-			return errno;
-		while (at < end) {
-			ssize_t n = sendfile(TO, FROM, &at, end - at);
-
-			if (n <= 0)
-				return n < 0 ? errno : EIO;
-		}
-	}
-	return errno == ENXIO ? 0 : errno;
-}
 
 static int run_copier(void *cgroup, struct error *err)
 {
@@ -40,7 +19,7 @@ static int run_copier(void *cgroup, struct error *err)
 		return r;
 	/* As an exec would, which is what child_spawn() waits for. */
 	close_range(COPIER_FDS, ~0U, 0);
-	_exit(copy_data());
+	_exit(-fs_copy_data(FROM, TO));
 }
 
 static int mount_tmpfs(off_t size, int *ret_fd, struct error *err)
@@ -90,7 +69,7 @@ int ram_copy(const struct ram_config *config, int *ret_mount, struct child **ret
 int ram_copy_failed(int status, struct error *err)
 {
 	if (status > 128)
-		return error_msg(err, EIO, "copy the template's memory: ended by signal %d",
+		return error_msg(err, EIO, "copy the guest's memory: ended by signal %d",
 				 status - 128);
-	return error_set(err, status, "copy the template's memory");
+	return error_set(err, status, "copy the guest's memory");
 }

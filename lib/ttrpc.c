@@ -15,6 +15,7 @@
 #include <utlist.h>
 
 #define MAX_OPEN_CALLS 4096
+#define MAX_OUTPUT (8 * TTRPC_MAX_BODY)
 #define NONCE_SIZE 16
 #define MAX_STALE_BYTES (4 * TTRPC_MAX_BODY)
 
@@ -46,7 +47,8 @@ struct ttrpc {
 
 	struct buf awaited; /* the echo that ends a synchronization */
 	size_t stale_bytes;
-	bool ended, in_callback, freed;
+	struct buf held; /* frames */
+	bool holding, ended, in_callback, freed;
 };
 
 static void unlink_call(struct ttrpc *connection, struct ttrpc_call *call)
@@ -83,6 +85,10 @@ static int send_frame(struct ttrpc *connection, const struct ttrpc_frame *frame)
 	auto_buf struct buf bytes = { 0 };
 	int r = ttrpc_frame_append(&bytes, frame);
 
+	if (r == 0 && connection->holding)
+		return connection->held.len > MAX_OUTPUT / 2
+			       ? -ENOBUFS
+			       : buf_append(&connection->held, buf_span(&bytes));
 	if (r == 0)
 		stream_write(connection->stream, buf_span(&bytes));
 	return r;
@@ -305,6 +311,19 @@ int ttrpc_call(struct ttrpc *connection, const ProtobufCServiceDescriptor *servi
 	return 0;
 }
 
+void ttrpc_hold(struct ttrpc *connection, bool holding)
+{
+	connection->holding = holding;
+}
+
+void ttrpc_release(struct ttrpc *connection)
+{
+	connection->holding = false;
+	if (connection->held.len > 0)
+		stream_write(connection->stream, buf_span(&connection->held));
+	buf_done(&connection->held);
+}
+
 void ttrpc_cancel(struct ttrpc *connection, const void *ctx)
 {
 	struct ttrpc_call *call;
@@ -390,7 +409,7 @@ static struct ttrpc *connection_new(int fd, const struct ttrpc *settings)
 		.input = on_input,
 		.closed = on_closed,
 		.max_input = TTRPC_HEADER_SIZE + TTRPC_MAX_BODY,
-		.max_output = 8 * TTRPC_MAX_BODY,
+		.max_output = MAX_OUTPUT,
 	};
 	auto_free struct ttrpc *connection = malloc(sizeof(*connection));
 
@@ -449,5 +468,6 @@ void ttrpc_free(struct ttrpc *connection)
 		call_free(call);
 	stream_free(connection->stream);
 	buf_done(&connection->awaited);
+	buf_done(&connection->held);
 	free(connection);
 }

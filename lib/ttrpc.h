@@ -79,5 +79,9 @@ int ttrpc_synchronize(struct ttrpc *connection);
 int ttrpc_call(struct ttrpc *connection, const ProtobufCServiceDescriptor *service,
 	       const char *method, const void *request, unsigned timeout_ms, ttrpc_reply_fn *fn,
 	       void *ctx, struct error *err);
+/* While it holds, new calls are kept back. Their timeouts run. */
+void ttrpc_hold(struct ttrpc *connection, bool holding);
+/* Stops holding, and sends those calls. */
+void ttrpc_release(struct ttrpc *connection);
 /* No callback will come for any open call that has this context. */
 void ttrpc_cancel(struct ttrpc *connection, const void *ctx);

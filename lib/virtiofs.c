@@ -48,6 +48,8 @@ static char *const command[] = {
 	/* Each volume gets a device number of its own, so that inode numbers do not clash. */
 	"--announce-submounts",
 	"--xattr",
+	/* A file that went away while the guest was saved fails by itself, and the VM goes on. */
+	"--migration-on-error=guest-error",
 	"--log-level=error",
 	NULL,
 };

@@ -79,7 +79,7 @@ static void on_prepared(void *ctx, UNUSED const void *response, const struct err
 	struct error why;
 
 	if (!failure) {
-		vmm_save(boot->vmm);
+		vmm_make_template(boot->vmm);
 		return;
 	}
 	error_msg(&why, failure->code, "the guest did not boot: %s. Its console: %s",

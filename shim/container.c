@@ -1,12 +1,21 @@
-/* Creating a container waits in turn for a plan that knows it, for its image from the node, for its
- * files to be in the guest, and for the agent. */
+/*
+ * Creating a container waits in turn for a VM that is awake and not being saved, for a plan that
+ * knows it, for its image from the node, for its files to be in the guest, and for the agent. One
+ * that a snapshot has is not created, but adopted.
+ */
 #include "shim/container.h"
 
 #include "lib/oci.h"
+#include "lib/proto/sunaba_snapshots.pb-c.h"
 #include "lib/ttrpc_wire.h"
+#include "shim/adoption.h"
 #include "shim/alone.h"
 #include "shim/bundle.h"
+#include "shim/capture.h"
+#include "shim/idle.h"
 #include "shim/layers.h"
+#include "shim/restore.h"
+#include "shim/roster.h"
 #include "shim/settings.h"
 #include "shim/volumes.h"
 
@@ -52,12 +61,16 @@ void container_free(struct container *container)
 		request.container_id = first->id;
 		guest_tell(first->pod->guest, "RemoveContainer", &request);
 	}
-	if (first)
+	if (first) {
 		volumes_release(first->pod->volumes, first->id);
+		roster_remove(first->pod->roster, first->id);
+	}
+	adoption_free(container->adoption);
 	if (first && text_equal(first->id, first->pod->id))
 		pod_stop(first->pod, NULL);
 	process_free(first);
 	DL_DELETE(*container->list, container);
+	free(container->name);
 	free(container->bundle);
 	free(container);
 }
@@ -71,10 +84,15 @@ void container_created(struct container *container, const struct error *failure)
 		/* containerd acts on some codes, so the guest does not get to choose one. */
 		error_msg(&err, EIO, "%s", failure->message);
 		ttrpc_fail(take_ptr(&container->creating), &err);
+		/* The layer goes with the container, and the next one must not start without it. */
+		if (container->inherits_layer)
+			pod_stop(container->first->pod, &err);
 		container_free(container);
 		return;
 	}
 	stop_creating(container);
+	if (container->inherits_layer)
+		restore_claim(container->first->pod->restore, container->name);
 	event.container_id = container->first->id;
 	event.bundle = container->bundle;
 	event.pid = container->first->pid;
@@ -137,10 +155,35 @@ static int join_pid_namespace(struct container *container, struct error *err)
 	return request->pidns_container_id ? 0 : error_oom(err);
 }
 
-static void on_agent_created(void *container, UNUSED const void *response,
-			     const struct error *failure)
+static void on_committed(void *container, UNUSED const char *directory, UNUSED int *hold,
+			 const struct error *failure)
 {
 	container_created(container, failure);
+}
+
+static void on_agent_created(void *ctx, UNUSED const void *response, const struct error *failure)
+{
+	struct container *container = ctx;
+	struct error err;
+
+	if (failure || !container->inherits_layer)
+		container_created(container, failure);
+	else if (node_link_fetch(container->first->pod->node, "commit", json_object(), -1,
+				 on_committed, container, &err) < 0)
+		container_created(container, &err);
+}
+
+/* After a restore of disks only. */
+static void inherit_layer(struct container *container)
+{
+	Sunaba__Agent__V1__RenameRequest request = SUNABA__AGENT__V1__RENAME_REQUEST__INIT;
+
+	request.from = (char *)json_text(
+		restore_find(container->first->pod->restore, container->name), "layer");
+	request.to = container->first->id;
+	container->inherits_layer = request.from;
+	if (request.from)
+		batch_add(&container->files, "InheritLayer", &request);
 }
 
 static void create_in_guest(void *ctx)
@@ -182,16 +225,17 @@ static void on_image(void *ctx, const char *directory, int *hold, const struct e
 		(struct batch){ .guest = pod->guest, .done = on_files_copied, .ctx = container };
 	if (failure) {
 		container_created(container, failure);
-	} else if (pod_add_image(pod, directory, hold, &lun, &err) < 0 ||
-		   spec_translate(pod, container->first->id, container->config, lun,
+	} else if (vm_add_image(pod, directory, hold, &lun, &err) < 0 ||
+		   spec_translate(pod, container->first->id, container->config, lun, NULL,
 				  &container->files, &container->spec, &err) < 0 ||
 		   join_pid_namespace(container, &err) < 0) {
 		container_created(container, &err);
 	} else {
+		auto_json json_t *mounts = roster_mounts_of(container->config);
+
 		container->spec.request->oci->process->nullstdin = !*container->first->paths.in;
-		/* kubelet's score says how soon the node should give this pod up. */
-		vmm_set_oom_score(pod->vmm,
-				  (int)json_int(container->config, "process", "oomScoreAdj"));
+		roster_set_mounts(pod->roster, container->first->id, mounts);
+		inherit_layer(container);
 		batch_close(&container->files);
 	}
 }
@@ -216,14 +260,30 @@ static bool plan_is_behind(const struct container *container)
 	return known && name && !json_at(known, name);
 }
 
-static void await_plan(void *ctx)
+static void await_turn(void *ctx)
 {
 	struct container *container = ctx;
+	struct pod *pod = container->first->pod;
+	bool adopts = restore_find(pod->restore, container->name) && !pod->restore->disks_only;
 	struct error err;
 
-	if (plan_is_behind(container) && ++container->plan_polls < PLAN_WAIT_MS / PLAN_POLL_MS)
+	idle_note_activity(pod->idle);
+	presence_wake(pod);
+	if (pod->state != POD_RUNNING)
+		return;
+	if ((!adopts && (!presence_is_awake(pod) || capture_has_begun(pod->capture))) ||
+	    (plan_is_behind(container) && ++container->plan_polls < PLAN_WAIT_MS / PLAN_POLL_MS)) {
 		timer_start(container->plan_wait, PLAN_POLL_MS);
-	else if (fetch_image(container, &err) < 0)
+		return;
+	}
+	/* kubelet's score says how soon the node should give this pod up. */
+	vm_set_oom_score(pod, (int)json_int(container->config, "process", "oomScoreAdj"));
+	if (adopts) {
+		adoption_create(container);
+		return;
+	}
+	roster_add(pod->roster, container->name, container->first->id, container->first->id);
+	if (fetch_image(container, &err) < 0)
 		container_created(container, &err);
 }
 
@@ -242,7 +302,7 @@ static int begin(struct container *container, const Task__CreateRequest *request
 	container->first_memory_limit = json_int(config, "linux", "resources", "memory", "limit");
 	container->config = json_incref(config);
 	container->retry = timer_new(create_in_guest, container);
-	container->plan_wait = timer_new(await_plan, container);
+	container->plan_wait = timer_new(await_turn, container);
 	if (!container->retry || !container->plan_wait)
 		return error_oom(err);
 	if (alone)
@@ -286,7 +346,8 @@ int container_create(struct container **list, struct pod *pod, const Task__Creat
 	container->list = list;
 	DL_APPEND(*list, container);
 	container->bundle = strdup(request->bundle);
-	if (!container->bundle)
+	container->name = strdup(bundle_cri(config, "container-name") ?: request->id);
+	if (!container->bundle || !container->name)
 		return error_oom(err);
 	if ((r = process_new(pod, sandbox ? PROCESS_SANDBOX : PROCESS_FIRST, request->id,
 			     request->id, &paths, &container->first, err)) < 0 ||
@@ -298,6 +359,43 @@ int container_create(struct container **list, struct pod *pod, const Task__Creat
 	container->creating = call;
 	take_ptr(&container);
 	return 0;
+}
+
+static int start_exec(struct container *container, struct process *exec, struct ttrpc_call *call,
+		      struct error *err)
+{
+	struct pod *pod = exec->pod;
+	bool away = container->adoption || !presence_is_awake(pod);
+	json_t *probe = NULL;
+	enum errand errand = errand_of(pod->plan, container->name, exec->spec,
+				       container->skips_post_start, &probe);
+	int r;
+
+	container->skips_post_start = false;
+	if (errand == ERRAND_NONE && container->adoption)
+		return error_msg(err, EBUSY, "the container is still being restored");
+	if (errand == ERRAND_NONE && pod->presence.state == PRESENCE_HALTED)
+		return error_msg(err, EBUSY, "the sandbox has been saved, and is stopped");
+	r = process_start_detached(exec, call, err);
+	if (r < 0)
+		return r;
+	process_set_errand(exec, errand, probe);
+	if (errand == ERRAND_POST_START || (errand == ERRAND_PROBE && away))
+		process_pretend(exec, 0);
+	else
+		process_launch(exec);
+	return 0;
+}
+
+int container_start(struct container *container, struct process *process, struct ttrpc_call *call,
+		    struct error *err)
+{
+	if (container->creating)
+		return error_msg(err, EBUSY, "container %s is being created", container->first->id);
+	if (process->kind == PROCESS_EXEC)
+		return start_exec(container, process, call, err);
+	return container->adoption ? adoption_start(container->adoption, call, err)
+				   : process_start(process, call, err);
 }
 
 struct container *container_find(struct container *list, const char *id)
@@ -370,6 +468,7 @@ void container_end(struct container *container, uint32_t exit_status)
 {
 	struct process *exec;
 
+	adoption_free(take_ptr(&container->adoption));
 	DL_FOREACH(container->execs, exec)
 		process_end(exec, exit_status);
 	process_end(container->first, exit_status);

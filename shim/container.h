@@ -9,6 +9,7 @@ struct container {
 	struct container **list;
 	struct container *prev, *next;
 	char *bundle;
+	char *name; /* in the pod's spec, or else its id */
 	struct process *first, *execs;
 
 	/* Until it has been created */
@@ -18,6 +19,10 @@ struct container {
 	struct batch files;
 	struct timer *retry, *plan_wait;
 	unsigned plan_polls;
+
+	struct adoption *adoption; /* until it has taken over a snapshot's container */
+	bool inherits_layer;	   /* from a snapshot whose disks alone are restored */
+	bool skips_post_start;	   /* its processes are past that */
 
 	bool in_guest;
 	int64_t first_memory_limit;
@@ -32,6 +37,9 @@ struct container {
 int container_create(struct container **list, struct pod *pod, const Task__CreateRequest *request,
 		     struct ttrpc_call *call, struct error *err);
 void container_pod_started(struct container *container);
+/* Answers the call, unless it fails. */
+int container_start(struct container *container, struct process *process, struct ttrpc_call *call,
+		    struct error *err);
 /* Ends a creation that is under way. On failure the container is freed. */
 void container_created(struct container *container, const struct error *failure);
 /* Removes it from its list and from the guest. */

@@ -7,6 +7,7 @@
 #include "lib/proto/kata_health.pb-c.h"
 #include "lib/proto/sunaba_files.pb-c.h"
 #include "lib/proto/sunaba_ports.pb-c.h"
+#include "lib/proto/sunaba_snapshots.pb-c.h"
 #include "lib/text.h"
 #include "shim/kata.h"
 
@@ -33,6 +34,8 @@ struct guest {
 	bool awake; /* Kata's guest boots first, and its dial has a deadline of its own */
 	ttrpc_closed_fn *broken;
 	void *ctx;
+	void (*wanted)(void *ctx); /* set while it is held */
+	void *holder;
 };
 
 Grpc__SetGuestDateTimeRequest guest_time_now(void)
@@ -52,7 +55,7 @@ static void correct_clock(struct guest *guest)
 	Grpc__SetGuestDateTimeRequest request = guest_time_now();
 	int64_t now = clock_monotonic_ms();
 
-	if (guest->kata || now - guest->asked_ms > PROMPT_MS ||
+	if (guest->kata || guest->wanted || now - guest->asked_ms > PROMPT_MS ||
 	    now - guest->clock_set_ms < CLOCK_MS)
 		return;
 	guest->clock_set_ms = now;
@@ -163,6 +166,7 @@ static const ProtobufCServiceDescriptor *service_of(const char *method)
 		&sunaba__agent__v1__agent__descriptor,
 		&sunaba__agent__v1__files__descriptor,
 		&sunaba__agent__v1__ports__descriptor,
+		&sunaba__agent__v1__snapshots__descriptor,
 		&grpc__health__descriptor,
 	};
 
@@ -185,8 +189,41 @@ int guest_call(struct guest *guest, const char *method, const void *request, uns
 	if (guest->kata)
 		return kata_call(guest->kata, service_of(method), method, request, timeout_ms, fn,
 				 ctx, err);
+	if (guest->wanted && !text_equal(method, "ReadOutput") &&
+	    !text_equal(method, "AwaitListeners"))
+		guest->wanted(guest->holder);
 	return ttrpc_call(is_bulk(method) ? guest->bulk : guest->control, service_of(method),
 			  method, request, timeout_ms, fn, ctx, err);
+}
+
+void guest_hold(struct guest *guest, void (*wanted)(void *ctx), void *ctx)
+{
+	guest->wanted = wanted;
+	guest->holder = ctx;
+	ttrpc_hold(guest->control, true);
+	ttrpc_hold(guest->bulk, true);
+	timer_stop(guest->pulse);
+}
+
+int guest_call_ahead(struct guest *guest, const char *method, const void *request,
+		     ttrpc_reply_fn *fn, void *ctx, struct error *err)
+{
+	int r;
+
+	ttrpc_hold(guest->control, false);
+	r = ttrpc_call(guest->control, service_of(method), method, request, GUEST_TIMEOUT_MS, fn,
+		       ctx, err);
+	ttrpc_hold(guest->control, guest->wanted);
+	return r;
+}
+
+void guest_release(struct guest *guest)
+{
+	if (!take_ptr(&guest->wanted))
+		return;
+	ttrpc_release(guest->control);
+	ttrpc_release(guest->bulk);
+	timer_start(guest->pulse, PULSE_MS);
 }
 
 static void on_told(void *method, UNUSED const void *response, const struct error *failure)
@@ -227,6 +264,14 @@ void batch_add(struct batch *batch, const char *method, const void *request)
 {
 	if (!batch->failure.code && guest_call(batch->guest, method, request, GUEST_TIMEOUT_MS,
 					       on_batch_reply, batch, &batch->failure) == 0)
+		batch->open++;
+}
+
+void batch_drain(struct batch *batch)
+{
+	if (!batch->failure.code &&
+	    ttrpc_call(batch->guest->bulk, &grpc__health__descriptor, "Check", NULL,
+		       GUEST_TIMEOUT_MS, on_batch_reply, batch, &batch->failure) == 0)
 		batch->open++;
 }
 

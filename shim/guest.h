@@ -29,6 +29,16 @@ int guest_call(struct guest *guest, const char *method, const void *request, uns
 void guest_tell(struct guest *guest, const char *method, const void *request);
 void guest_cancel(struct guest *guest, const void *ctx);
 
+/*
+ * From now on calls are kept back, and the guest may be silent. `wanted` hears of each call that
+ * does more than wait for news.
+ */
+void guest_hold(struct guest *guest, void (*wanted)(void *ctx), void *ctx);
+/* A call on the control port that goes before those. */
+int guest_call_ahead(struct guest *guest, const char *method, const void *request,
+		     ttrpc_reply_fn *fn, void *ctx, struct error *err);
+void guest_release(struct guest *guest);
+
 Grpc__SetGuestDateTimeRequest guest_time_now(void);
 
 /* Calls that are sent without waiting for each other, and end as one. */
@@ -43,6 +53,8 @@ struct batch {
 
 /* Does nothing once the batch has failed. */
 void batch_add(struct batch *batch, const char *method, const void *request);
+/* Adds the wait for the agent to have read all that was sent on the bulk port. */
+void batch_drain(struct batch *batch);
 /* No more calls follow. If none is open, done is called before this returns. */
 void batch_close(struct batch *batch);
 void batch_cancel(struct batch *batch);

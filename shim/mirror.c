@@ -19,6 +19,8 @@
 
 /* What a call counts for in the window, beside its data. */
 #define CALL_COST 4096
+/* More than a key of a ConfigMap or Secret can hold. */
+#define MAX_INHERITED_FILE (2 << 20)
 #define NEXT_TURN_MS 1
 #define RETRY_RACE_MS 20
 /* More in a row are no race, but a volume that was left broken. */
@@ -50,9 +52,10 @@ struct mirror {
 	struct timer *retry;
 	/* A listing, with null for each entry that the guest may or may not have. */
 	json_t *held;
-	bool in_use;  /* a round has succeeded, so a container may be looking */
-	bool stale;   /* a refresh came during the round */
-	bool failing; /* and that has been logged */
+	bool in_use;	/* a round has succeeded, so a container may be looking */
+	bool inherited; /* until one has */
+	bool stale;	/* a refresh came during the round */
+	bool failing;	/* and that has been logged */
 	unsigned races;
 
 	/* The round */
@@ -130,7 +133,8 @@ static int send_rewrite(struct mirror *mirror, char *target, struct span data, s
 static int send_chunk(struct mirror *mirror, char *target, bool in_place, struct error *err)
 {
 	size_t len = mirror->st.st_size - mirror->offset;
-	size_t max = in_place ? MIRROR_WINDOW : GUEST_CHUNK_SIZE;
+	size_t at_once = mirror->inherited ? MAX_INHERITED_FILE : MIRROR_WINDOW;
+	size_t max = in_place ? at_once : GUEST_CHUNK_SIZE;
 	auto_buf struct buf chunk = { .secret = true };
 	uint8_t *room;
 	ssize_t n;
@@ -226,6 +230,15 @@ static void account(struct mirror *mirror)
 	mirror->all->bytes += mirror->bytes;
 }
 
+static int send_purge(struct mirror *mirror, struct error *err)
+{
+	Sunaba__Agent__V1__RemoveFileRequest request = SUNABA__AGENT__V1__REMOVE_FILE_REQUEST__INIT;
+
+	request.path = mirror->target;
+	request.contents_only = true;
+	return call(mirror, "RemoveFile", &request, 0, err);
+}
+
 static int plan_round(struct mirror *mirror, struct error *err)
 {
 	int r = files_list(mirror->source, &mirror->wanted, err);
@@ -233,6 +246,8 @@ static int plan_round(struct mirror *mirror, struct error *err)
 	json_t *version;
 
 	if (r < 0)
+		return r;
+	if (mirror->inherited && (r = send_purge(mirror, err)) < 0)
 		return r;
 	account(mirror);
 	if (mirror->all->bytes > MIRRORS_MAX_BYTES)
@@ -271,6 +286,7 @@ static void end_in_success(struct mirror *mirror)
 	json_decref(mirror->held);
 	mirror->held = take_ptr(&mirror->wanted);
 	mirror->in_use = true;
+	mirror->inherited = false;
 	mirror->failing = false;
 	mirror->races = 0;
 	clear_round(mirror);
@@ -375,6 +391,11 @@ struct mirror *mirror_new(struct mirrors *mirrors, const char *source, const cha
 	if (!mirror->source || !mirror->target || !mirror->retry || !mirror->held)
 		mirror_free(take_ptr(&mirror));
 	return mirror;
+}
+
+void mirror_inherit(struct mirror *mirror)
+{
+	mirror->in_use = mirror->inherited = true;
 }
 
 void mirror_free(struct mirror *mirror)

@@ -30,6 +30,8 @@ void mirrors_free(struct mirrors *mirrors);
 
 /* The target's parent must exist in the guest. */
 struct mirror *mirror_new(struct mirrors *mirrors, const char *source, const char *target);
+/* The target is another pod's copy, which containers have mounted. All of it is to be replaced. */
+void mirror_inherit(struct mirror *mirror);
 /* Leaves the copy as it is. */
 void mirror_free(struct mirror *mirror);
 /* Sends whatever the copy lacks. The callback may come before this returns. */

@@ -28,7 +28,7 @@ struct fetch {
 struct node_link {
 	const char *uid;
 	const struct network *network;
-	node_plan_fn *fn;
+	const struct node_link_handler *handler;
 	void *ctx;
 	struct channel *channel;
 	bool attached;
@@ -58,6 +58,7 @@ static void hang_up(struct node_link *link, const struct error *why)
 		  refused ? "refused the pod" : "is away", why->message);
 	link->attached = false;
 	channel_free(take_ptr(&link->channel));
+	link->handler->lost(link->ctx);
 	timer_start(link->redial, refused ? AFTER_REFUSAL_MS : REDIAL_MS);
 }
 
@@ -79,6 +80,9 @@ static void on_fetched(void *ctx, struct message *reply, const struct error *fai
 	if (directory && reply->n_fds == 1) {
 		fetch_free(fetch);
 		copy.fn(copy.ctx, directory, &reply->fds[0], NULL);
+	} else if (reply && (text_equal(fetch->type, "commit") || json_flag(reply->body, "cold"))) {
+		fetch_free(fetch);
+		copy.fn(copy.ctx, NULL, NULL, NULL);
 	} else if (!failure || failure->code == EREMOTEIO) {
 		fail_fetch(fetch, failure ? failure->message : "malformed reply");
 	}
@@ -112,7 +116,7 @@ static void take_plan(struct node_link *link, json_t *body)
 	channel_send(link->channel, "applied",
 		     json_pack("{sI}", "generation", json_int(body, "plan", "generation")), NULL,
 		     0);
-	link->fn(link->ctx, body);
+	link->handler->plan(link->ctx, body);
 }
 
 static void on_attached(void *ctx, struct message *reply, const struct error *failure)
@@ -133,11 +137,12 @@ static void on_attached(void *ctx, struct message *reply, const struct error *fa
 static int on_message(void *ctx, struct message *message, UNUSED struct error *err)
 {
 	struct node_link *link = ctx;
+	struct error failure;
 
 	if (text_equal(message->type, "plan") && link->attached)
 		take_plan(link, message->body);
-	else if (message->id)
-		channel_reply_error(link->channel, message->id, "this shim has no such call");
+	else if (link->handler->message(link->ctx, message, &failure) < 0 && message->id)
+		channel_reply_error(link->channel, message->id, failure.message);
 	return 0;
 }
 
@@ -157,9 +162,9 @@ static int attach(struct node_link *link, struct error *err)
 	if (!link->channel)
 		return error_oom(err);
 	r = channel_call(link->channel, "attach",
-			 json_pack("{ss si sb sO*}", "uid", link->uid, "index",
+			 json_pack("{ss si sb sO* ss*}", "uid", link->uid, "index",
 				   link->network->index, "confirms", true, "fixedPlan",
-				   settings_fixed_plan()),
+				   settings_fixed_plan(), "held", link->handler->held(link->ctx)),
 			 link->network->fds, ATTACHMENT_FDS, on_attached, link);
 	if (r < 0)
 		return error_set(err, r, "attach");
@@ -177,8 +182,8 @@ static void dial(void *link)
 		hang_up(link, &err);
 }
 
-struct node_link *node_link_new(const char *uid, const struct network *network, node_plan_fn *fn,
-				void *ctx)
+struct node_link *node_link_new(const char *uid, const struct network *network,
+				const struct node_link_handler *handler, void *ctx)
 {
 	auto_free struct node_link *link = malloc(sizeof(*link));
 
@@ -186,7 +191,7 @@ struct node_link *node_link_new(const char *uid, const struct network *network, 
 		return NULL;
 	*link = (struct node_link){ .uid = uid,
 				    .network = network,
-				    .fn = fn,
+				    .handler = handler,
 				    .ctx = ctx,
 				    .redial = timer_new(dial, link) };
 	if (!link->redial)
@@ -201,6 +206,8 @@ void node_link_free(struct node_link *link)
 		return;
 	while (link->fetches)
 		fetch_free(link->fetches);
+	if (link->channel)
+		stream_flush(channel_stream(link->channel));
 	channel_free(link->channel);
 	timer_free(link->redial);
 	free(link);
@@ -246,4 +253,28 @@ void node_link_cancel(struct node_link *link, const void *ctx)
 		if (fetch->ctx == ctx)
 			fetch_free(fetch);
 	}
+}
+
+void node_link_reply(struct node_link *link, json_int_t call, json_t *body)
+{
+	if (link && link->channel)
+		channel_reply(link->channel, call, body, NULL, 0);
+	else
+		json_decref(body);
+}
+
+void node_link_refuse(struct node_link *link, json_int_t call, const char *cause)
+{
+	if (link && link->channel)
+		channel_reply_error(link->channel, call, cause);
+}
+
+void node_link_notice(struct node_link *link, const char *reason, bool warning, const char *message)
+{
+	log_write(warning ? LOG_LEVEL_WARNING : LOG_LEVEL_INFO, "%s", message);
+	if (link && link->channel)
+		channel_send(link->channel, "notice",
+			     json_pack("{ss sb so}", "reason", reason, "warning", warning,
+				       "message", json_escaped(span_from(message))),
+			     NULL, 0);
 }

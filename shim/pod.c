@@ -10,18 +10,23 @@
  * containerd hears of the start once the guest answers, and prepares the first container during
  * the set-up. pod_is_settled() holds that container back until the set-up has succeeded.
  *
+ * A pod that continues a snapshot gets that in place of a template (restore.h). If the guest had
+ * volumes of the node's, containerd hears of the start before the restore, since only its
+ * containers can say where this pod's volumes are.
+ *
  * It stops by one path, whatever the cause and however far it got.
  */
 #include "shim/pod.h"
 
+#include "lib/clock.h"
 #include "lib/fs.h"
 #include "lib/hold.h"
-#include "lib/jail.h"
 #include "lib/log.h"
-#include "lib/paths.h"
 #include "shim/bundle.h"
+#include "shim/idle.h"
 #include "shim/inbound.h"
 #include "shim/lifetime.h"
+#include "shim/restore.h"
 #include "shim/settings.h"
 #include "shim/setup.h"
 #include "shim/share.h"
@@ -29,12 +34,16 @@
 
 #define PLAN_WAIT_MS (60 * 1000)
 #define FIRST_TAP_INDEX 16
-#define FIRST_VSOCK_ADDRESS 0x53000000U
+
+static const struct error asked = { ECANCELED, "the pod was stopped" };
 
 static void finish(struct pod *pod)
 {
 	struct error err;
 
+	snapshot_done(pod, pod->failure.code ? &pod->failure : &asked);
+	presence_done(pod);
+	idle_free(take_ptr(&pod->idle));
 	lifetime_free(take_ptr(&pod->lifetime));
 	inbound_free(take_ptr(&pod->inbound));
 	volumes_free(take_ptr(&pod->volumes));
@@ -47,12 +56,9 @@ static void finish(struct pod *pod)
 	footprint_done(&pod->footprint);
 	while (pod->n_holds > 0)
 		close(pod->holds[--pod->n_holds]);
-	while (pod->n_images > 0) {
-		struct pod_image *image = &pod->images[--pod->n_images];
-
-		free(image->directory);
-		close(image->hold);
-	}
+	vm_done(&pod->vm);
+	if (pod->restore)
+		close_fd(&pod->restore->hold);
 	batch_cancel(&pod->setup);
 	timer_stop(pod->timer);
 
@@ -64,8 +70,6 @@ static void finish(struct pod *pod)
 
 void pod_stop(struct pod *pod, const struct error *failure)
 {
-	static const struct error asked = { ECANCELED, "the pod was stopped" };
-
 	if (pod->state != POD_STARTING && pod->state != POD_RUNNING)
 		return;
 	pod->state = POD_STOPPING;
@@ -77,10 +81,12 @@ void pod_stop(struct pod *pod, const struct error *failure)
 		timer_start(pod->timer, 0);
 }
 
-static void on_vmm_ended(void *ctx, const struct error *why)
+void pod_vmm_ended(void *ctx, const struct error *why)
 {
 	struct pod *pod = ctx;
 
+	if (presence_vmm_ended(pod))
+		return;
 	if (pod->state != POD_STOPPING || pod->failure.code)
 		pod->failure = *why;
 	finish(pod);
@@ -109,19 +115,6 @@ static void on_lifetime_over(void *ctx, const struct error *why)
 	pod_stop(pod, why);
 }
 
-static void on_guest_broken(void *pod, const struct error *why)
-{
-	struct error failure;
-
-	if (why->code == ECONNRESET || why->code == EPIPE)
-		error_msg(&failure, EIO, "the VMM was killed");
-	else if (why->code == ETIMEDOUT)
-		error_msg(&failure, EIO, "the VM does not answer: %s", why->message);
-	else
-		error_msg(&failure, EIO, "the guest broke its protocol: %s", why->message);
-	pod_stop(pod, &failure);
-}
-
 static void fail_setup(struct pod *pod, const struct error *why)
 {
 	struct error failure;
@@ -136,31 +129,72 @@ static void on_set_up(void *pod, const struct error *failure)
 		fail_setup(pod, failure);
 }
 
+void pod_log_answer(int64_t launched_ms)
+{
+	log_info("the guest answered %lld ms after the VMM's start",
+		 (long long)(clock_monotonic_ms() - launched_ms));
+}
+
+static void announce(struct pod *pod)
+{
+	struct error err;
+
+	if (pod->state != POD_STARTING)
+		return;
+	if (inbound_new(pod->network, pod->guest, pod->plan, &pod->inbound, &err) < 0) {
+		pod_stop(pod, &err);
+		return;
+	}
+	pod->state = POD_RUNNING;
+	idle_follow_plan(pod->idle, pod->plan);
+	idle_note_presence(pod->idle);
+	pod->started(pod->ctx);
+}
+
 /* Waiting for a first answer means that the time sent next is still the time when it arrives. */
 static void on_guest_awake(void *ctx, UNUSED const void *response, const struct error *failure)
 {
 	struct pod *pod = ctx;
-	const char *hostname = json_text(pod->config, "hostname");
-	struct error err;
+	struct setup setup = { .sandbox_id = pod->id,
+			       .hostname = json_text(pod->config, "hostname") ?: "",
+			       .trusted_roots = json_string_value(pod->trust),
+			       .pids_quota = json_int(pod->limits, "pids"),
+			       .restored = pod->restore && !pod->restore->disks_only };
 
 	if (failure)
 		fail_setup(pod, failure);
-	if (pod->state != POD_STARTING)
+	if (pod->state != POD_STARTING && pod->state != POD_RUNNING)
 		return;
+	pod->loading = false;
+	setup.pod_address = pod->network->pod_address;
 	pod->setup = (struct batch){ .guest = pod->guest, .done = on_set_up, .ctx = pod };
-	setup_guest(&pod->setup, &(struct setup){ .sandbox_id = pod->id,
-						  .hostname = hostname ? hostname : "",
-						  .pod_address = pod->network->pod_address,
-						  .trusted_roots = json_string_value(pod->trust),
-						  .pids_quota = json_int(pod->limits, "pids") });
+	if (setup.restored) {
+		pod_log_answer(pod->launched_ms);
+		restore_greet(pod, &pod->setup);
+	}
+	setup_guest(&pod->setup, &setup);
 	batch_close(&pod->setup);
 	lifetime_announce(pod->lifetime, pod->guest);
-	if (inbound_new(pod->network, pod->guest, pod->plan, &pod->inbound, &err) < 0)
+	if (!presence_is_awake(pod))
+		presence_set(pod, PRESENCE_AWAKE);
+	announce(pod);
+}
+
+static int load(struct pod *pod, struct error *err)
+{
+	pod->loading = true;
+	vmm_restore(pod->vmm);
+	guest_release(pod->guest);
+	return guest_call(pod->guest, "Check", NULL, GUEST_TIMEOUT_MS, on_guest_awake, pod, err);
+}
+
+void pod_load_if_ready(struct pod *pod)
+{
+	struct error err;
+
+	if (pod->presence.state == PRESENCE_UNLOADED && !pod->loading &&
+	    restore_has_everyone(pod->restore, pod->roster) && load(pod, &err) < 0)
 		pod_stop(pod, &err);
-	if (pod->state == POD_STARTING) {
-		pod->state = POD_RUNNING;
-		pod->started(pod->ctx);
-	}
 }
 
 static int keep(struct pod *pod, const char *directory, struct error *err)
@@ -171,49 +205,83 @@ static int keep(struct pod *pod, const char *directory, struct error *err)
 	return r;
 }
 
-static int reach_agent(struct pod *pod, const struct vmm_config *config, struct error *err)
+static int make_directory(struct pod *pod, struct error *err)
 {
-	if (config->origin != VMM_FOREIGN)
-		return guest_new(vmm_take_port(pod->vmm, VMM_CONTROL),
-				 vmm_take_port(pod->vmm, VMM_BULK), on_guest_broken, pod,
-				 &pod->guest, err);
-	return guest_new_kata(config->vsock_address, on_guest_broken, pod, &pod->guest, err);
+	return fs_make_dirs(AT_FDCWD, pod->footprint.directory, 0700, err)
+		       ?: keep(pod, pod->footprint.directory, err);
+}
+
+static int launch(struct pod *pod, enum vmm_origin origin, const char *directory, struct error *err)
+{
+	int r = keep(pod, pod->vm.machine.runtime_root, err);
+
+	pod->launched_ms = clock_monotonic_ms();
+	if (r < 0 || (r = vm_launch(pod, origin, directory, err)) < 0)
+		return r;
+	if (!pod->restore || !pod->restore->needs_volumes)
+		return load(pod, err);
+	presence_hold_calls(pod);
+	announce(pod);
+	presence_set(pod, PRESENCE_UNLOADED);
+	pod_load_if_ready(pod);
+	return 0;
 }
 
 /* Upstream Kata's guest boots instead, and takes only its shape and its disk from the template. */
-static int restore(struct pod *pod, const char *template, struct error *err)
+static int clone_template(struct pod *pod, const char *template, struct error *err)
 {
 	auto_free char *blank = text_format("%s/" TEMPLATE_DISK, template);
 	auto_free char *disk = text_format("%s/" TEMPLATE_DISK, pod->footprint.directory);
 	const char *kata_guest = settings_kata_guest();
-	struct machine machine;
-	struct vmm_config config = { .machine = &machine,
-				     .origin = kata_guest ? VMM_FOREIGN : VMM_CLONE,
-				     .directory = kata_guest ? kata_guest : template,
-				     .vsock_address = FIRST_VSOCK_ADDRESS + getpid(),
-				     .disk = disk,
-				     .tap = pod->network->tap,
-				     .uid = JAIL_POD_UIDS + getpid(),
-				     .netns = &pod->network->fds[ATTACHMENT_TAP_NETNS],
-				     .cgroup = &pod->footprint.cgroup,
-				     .ended = on_vmm_ended,
-				     .ctx = pod };
-	int r;
 
 	if (!blank || !disk)
 		return error_oom(err);
-	if ((r = machine_load(template, &machine, err)) < 0 ||
-	    (r = keep(pod, machine.runtime_root, err)) < 0 ||
-	    (r = fs_make_dirs(AT_FDCWD, pod->footprint.directory, 0700, err)) < 0 ||
-	    (r = keep(pod, pod->footprint.directory, err)) < 0 ||
-	    (r = fs_copy(AT_FDCWD, blank, AT_FDCWD, disk, 0600, err)) < 0 ||
-	    (r = vmm_start(&config, &pod->vmm, err)) < 0 ||
-	    (r = reach_agent(pod, &config, err)) < 0)
+	return make_directory(pod, err) ?: fs_copy(AT_FDCWD, blank, AT_FDCWD, disk, 0600, err) ?:
+		launch(pod, kata_guest ? VMM_FOREIGN : VMM_CLONE, kata_guest ?: template, err);
+}
+
+static void on_template(void *ctx, const char *directory, int *hold, const struct error *failure);
+
+static int fetch(struct pod *pod, const char *type, node_fetch_fn *fn, struct error *err)
+{
+	return node_link_fetch(pod->node, type, json_object(), -1, fn, pod, err);
+}
+
+static int continue_snapshot(struct pod *pod, const char *directory, int *hold, struct error *err)
+{
+	int r;
+
+	if (settings_kata_guest())
+		return error_msg(err, ENOTSUP, "upstream Kata's guest cannot continue a snapshot");
+	r = make_directory(pod, err) ?: restore_prepare(pod, directory, hold, err);
+	if (r < 0)
 		return r;
-	pod->share = machine.shares ? share_new(pod) : NULL;
-	if (machine.shares && !pod->share)
-		return error_oom(err);
-	return guest_call(pod->guest, "Check", NULL, GUEST_TIMEOUT_MS, on_guest_awake, pod, err);
+	/* The template says what this node would run now. */
+	return pod->restore->disks_only ? fetch(pod, "template", on_template, err)
+					: launch(pod, VMM_SAVED, pod->footprint.directory, err);
+}
+
+static void on_snapshot(void *ctx, const char *directory, int *hold, const struct error *failure)
+{
+	struct pod *pod = ctx;
+	struct error err;
+
+	if (failure)
+		pod_stop(pod, failure);
+	if (pod->state == POD_STARTING &&
+	    (directory ? continue_snapshot(pod, directory, hold, &err)
+		       : fetch(pod, "template", on_template, &err)) < 0)
+		pod_stop(pod, &err);
+}
+
+static int use_template(struct pod *pod, const char *template, struct error *err)
+{
+	int r = machine_load(template, &pod->vm.machine, err);
+
+	if (r < 0 || !pod->restore)
+		return r ?: clone_template(pod, template, err);
+	return restore_prepare_boot(pod, err)
+		       ?: launch(pod, VMM_BOOTED, pod->footprint.directory, err);
 }
 
 static void on_template(void *ctx, const char *directory, int *hold, const struct error *failure)
@@ -226,7 +294,7 @@ static void on_template(void *ctx, const char *directory, int *hold, const struc
 	if (failure || pod->state != POD_STARTING)
 		return;
 	pod->holds[pod->n_holds++] = take_fd(hold);
-	if (restore(pod, directory, &err) < 0)
+	if (use_template(pod, directory, &err) < 0)
 		pod_stop(pod, &err);
 }
 
@@ -245,7 +313,8 @@ static int follow_first_plan(struct pod *pod, const json_t *body, struct error *
 		return error_msg(err, EPROTO, "the node sent no plan, or no root to trust");
 	pod->trust = json_incref(json_at(body, "trust"));
 	timer_stop(pod->timer);
-	return node_link_fetch(pod->node, "template", json_object(), -1, on_template, pod, err);
+	return json_at(pod->plan, "restore") ? fetch(pod, "restore", on_snapshot, err)
+					     : fetch(pod, "template", on_template, err);
 }
 
 static void follow_limits(struct pod *pod, json_t *limits)
@@ -273,9 +342,34 @@ static void on_plan(void *ctx, const json_t *body)
 		return;
 	json_decref(pod->plan);
 	pod->plan = json_incref(json_at(body, "plan"));
+	if (pod->state == POD_RUNNING)
+		idle_follow_plan(pod->idle, pod->plan);
 	if (pod->state == POD_STARTING && !pod->trust && follow_first_plan(pod, body, &err) < 0)
 		pod_stop(pod, &err);
 }
+
+static int on_node_message(void *pod, const struct message *message, struct error *err)
+{
+	if (text_equal(message->type, "capture") && message->id)
+		return snapshot_take(pod, message, err);
+	if (!text_equal(message->type, "verdict"))
+		return error_msg(err, ENOSYS, "this shim has no such call");
+	snapshot_judge(pod, message->body);
+	return 0;
+}
+
+static void on_node_lost(void *pod)
+{
+	snapshot_abandon(pod);
+}
+
+static const char *held_snapshot(void *pod)
+{
+	return snapshot_held(pod);
+}
+
+static const struct node_link_handler node_handler = { on_plan, on_node_message, on_node_lost,
+						       held_snapshot };
 
 int pod_start(struct pod *pod, json_t *config, struct error *err)
 {
@@ -301,13 +395,16 @@ int pod_start(struct pod *pod, json_t *config, struct error *err)
 	pod->volumes = volumes_new(pod);
 	pod->timer = timer_new(on_timer, pod);
 	pod->lifetime = lifetime_new(on_lifetime_over, pod);
-	if (!pod->volumes || !pod->timer || !pod->lifetime)
+	pod->roster = json_object();
+	pod->idle = idle_new(pod);
+	if (!pod->volumes || !pod->timer || !pod->lifetime || !pod->roster || !pod->idle)
 		return error_oom(err);
 	/* No two shims on a node have the same pid, so no two taps get the same index. */
-	if ((r = footprint_init(&pod->footprint, pod->name, config, err)) < 0 ||
+	if ((r = presence_init(pod, err)) < 0 ||
+	    (r = footprint_init(&pod->footprint, pod->name, config, err)) < 0 ||
 	    (r = network_new(netns, FIRST_TAP_INDEX + getpid(), &pod->network, err)) < 0)
 		return r;
-	pod->node = node_link_new(uid, pod->network, on_plan, pod);
+	pod->node = node_link_new(uid, pod->network, &node_handler, pod);
 	if (!pod->node)
 		return error_oom(err);
 	pod->state = POD_STARTING;
@@ -317,32 +414,6 @@ int pod_start(struct pod *pod, json_t *config, struct error *err)
 
 bool pod_is_settled(const struct pod *pod)
 {
-	return pod->state == POD_RUNNING && pod->setup.open == 0 && !vmm_busy(pod->vmm);
-}
-
-int pod_add_image(struct pod *pod, const char *directory, int *hold, unsigned *ret_lun,
-		  struct error *err)
-{
-	auto_free char *path = text_format("%s/" IMAGE_FILE, directory), *copy = strdup(directory);
-	auto_close int fd = -1;
-
-	if (pod->state != POD_RUNNING)
-		return error_msg(err, EBUSY, "the pod's VM is not running");
-	for (unsigned i = 0; i < pod->n_images; i++) {
-		if (text_equal(pod->images[i].directory, directory)) {
-			*ret_lun = i + 1;
-			return 0;
-		}
-	}
-	if (pod->n_images == VMM_MAX_IMAGES)
-		return error_msg(err, ENOSPC, "a pod can use at most %d images", VMM_MAX_IMAGES);
-	if (!path || !copy)
-		return error_oom(err);
-	fd = open(path, O_RDONLY | O_CLOEXEC);
-	if (fd < 0)
-		return error_set(err, errno, "open %s", path);
-	pod->images[pod->n_images++] = (struct pod_image){ take_ptr(&copy), take_fd(hold) };
-	vmm_add_image(pod->vmm, fd, pod->n_images);
-	*ret_lun = pod->n_images;
-	return 0;
+	return pod->state == POD_RUNNING && !pod->loading && pod->setup.open == 0 && pod->vmm &&
+	       !vmm_busy(pod->vmm);
 }

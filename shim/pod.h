@@ -2,10 +2,12 @@
 #pragma once
 
 #include "lib/loop.h"
-#include "lib/vmm.h"
 #include "shim/footprint.h"
 #include "shim/guest.h"
 #include "shim/node_link.h"
+#include "shim/presence.h"
+#include "shim/snapshot.h"
+#include "shim/vm.h"
 
 enum pod_state {
 	POD_NEW,
@@ -13,11 +15,6 @@ enum pod_state {
 	POD_RUNNING,
 	POD_STOPPING,
 	POD_STOPPED
-};
-
-struct pod_image {
-	char *directory;
-	int hold;
 };
 
 struct pod {
@@ -36,23 +33,32 @@ struct pod {
 	json_t *plan, *trust;
 	json_t *limits; /* of the latest plan, even a refused one */
 	struct node_link *node;
-	struct vmm *vmm;
+	struct vm vm;
+	struct vmm *vmm;     /* NULL during a sleep */
 	struct guest *guest; /* outlives the VM, so that late calls fail in the ordinary way */
 	struct volumes *volumes;
 	struct share *share;
-
-	/* Private */
 	struct footprint footprint;
 	struct network *network;
 	struct inbound *inbound;
+
+	json_t *roster;
+	struct restore *restore; /* NULL unless it continues a snapshot */
+	struct capture *capture;
+	struct snapshot snapshot;
+	struct presence presence;
+	struct idle *idle;
+	unsigned n_commands; /* the execs that run, other than kubelet's own */
+
+	/* Private */
 	struct lifetime *lifetime;
 	struct batch setup;
 	struct timer *timer;
 	struct error failure;
+	int64_t launched_ms;
+	bool loading; /* the guest has yet to answer */
 	int holds[3];
 	size_t n_holds;
-	struct pod_image images[VMM_MAX_IMAGES];
-	unsigned n_images;
 };
 
 /* One of the callbacks follows, unless this fails, in which case nothing was started. */
@@ -62,6 +68,9 @@ void pod_stop(struct pod *pod, const struct error *failure);
 
 /* Whether the guest has been set up and has all its images, so that a container may be created. */
 bool pod_is_settled(const struct pod *pod);
-/* Gives the VM an image, unless it has it already. Takes the hold if it needs it. */
-int pod_add_image(struct pod *pod, const char *directory, int *hold, unsigned *ret_lun,
-		  struct error *err);
+/* Lets an unloaded VM go on, if every container has brought its volumes. */
+void pod_load_if_ready(struct pod *pod);
+
+/* The callback of each of its VMMs. */
+void pod_vmm_ended(void *ctx, const struct error *why);
+void pod_log_answer(int64_t launched_ms);

@@ -1,7 +1,10 @@
 #include "shim/process.h"
 
+#include "lib/clock.h"
 #include "lib/ttrpc_wire.h"
+#include "shim/idle.h"
 #include "shim/logger.h"
+#include "shim/roster.h"
 #include "shim/timeout.h"
 #include "shim/volumes.h"
 
@@ -12,6 +15,7 @@
 #define KILL_DEADLINE_MS (20 * 1000)
 #define STATUS_NOT_STARTED 128
 #define REOPEN_LOG_MS 200
+#define STOP_POLL_MS 20
 
 struct waiter {
 	struct process *process;
@@ -114,6 +118,21 @@ int process_wait(struct process *process, struct ttrpc_call *call, struct error 
 	return 0;
 }
 
+static void note_end(struct process *process, bool ran)
+{
+	struct pod *pod = process->pod;
+
+	if (process->kind == PROCESS_FIRST && ran)
+		roster_note_exit(pod->roster, process->id, process->exit_status);
+	if (process->counted && process->probe) {
+		idle_end_probe(pod->idle, process->probe, process->exit_status == 0);
+	} else if (process->counted) {
+		pod->n_commands--;
+		idle_note_activity(pod->idle);
+	}
+	json_decref(take_ptr(&process->probe));
+}
+
 void process_end(struct process *process, uint32_t exit_status)
 {
 	static const struct error ended = { EIO, "the process ended before it started" };
@@ -134,6 +153,8 @@ void process_end(struct process *process, uint32_t exit_status)
 	volumes_cancel(process->pod->volumes, process);
 	timer_free(take_ptr(&process->kill_deadline));
 	timer_free(take_ptr(&process->timeout));
+	timer_free(take_ptr(&process->stop.timer));
+	note_end(process, ran);
 	json_decref(take_ptr(&process->timeout_terms));
 	if (process->fifos)
 		fifos_finish(process->fifos);
@@ -203,11 +224,13 @@ static Sunaba__Agent__V1__ProcessRequest name_in_guest(const struct process *pro
 	return request;
 }
 
-static void announce_start(struct process *process)
+void process_announce(struct process *process)
 {
 	Events__TaskExecStarted exec = EVENTS__TASK_EXEC_STARTED__INIT;
 	Events__TaskStart start = EVENTS__TASK_START__INIT;
 
+	if (!process->starting)
+		return;
 	process->status = TASK__STATUS__RUNNING;
 	reply_with_pid(process, take_ptr(&process->starting));
 	start.container_id = exec.container_id = process->container_id;
@@ -225,30 +248,49 @@ static void send_size(struct process *process)
 		guest_tell(process->pod->guest, "TtyWinResize", &process->size);
 }
 
-static void on_started(void *ctx, UNUSED const void *response, const struct error *failure)
+void process_attach(struct process *process)
 {
-	struct process *process = ctx;
 	Sunaba__Agent__V1__ProcessRequest request = name_in_guest(process);
 	struct guest *guest = process->pod->guest;
 	struct error err;
 
-	if (failure) {
-		/* It may yet start, and nobody would know. */
-		if (failure->code == ETIMEDOUT)
-			process_signal(process, SIGKILL, false, NULL);
-		/* containerd acts on some codes, so the guest does not get to choose one. */
-		error_msg(&err, EIO, "%s", failure->message);
-		ttrpc_fail(take_ptr(&process->starting), &err);
-		process_end(process, STATUS_NOT_STARTED);
+	if (process->status == TASK__STATUS__STOPPED)
 		return;
-	}
-	announce_start(process);
+	process->detached = false;
+	process_announce(process);
+	if (process->kind == PROCESS_FIRST)
+		roster_note_start(process->pod->roster, process->id);
 	send_size(process);
 	if (process->timeout)
 		timer_start(process->timeout, timeout_for(process->timeout_terms, process->spec));
 	fifos_start(process->fifos, guest, process->container_id, process->id);
 	if (guest_call(guest, "AwaitExit", &request, 0, on_exited, process, &err) < 0)
 		on_exited(process, NULL, &err);
+}
+
+void process_pretend(struct process *process, uint32_t exit_status)
+{
+	message_free(take_ptr(&process->spec));
+	process_announce(process);
+	process_end(process, exit_status);
+}
+
+static void on_started(void *ctx, UNUSED const void *response, const struct error *failure)
+{
+	struct process *process = ctx;
+	struct error err;
+
+	if (!failure) {
+		process_attach(process);
+		return;
+	}
+	/* It may yet start, and nobody would know. */
+	if (failure->code == ETIMEDOUT)
+		process_kill(process);
+	/* containerd acts on some codes, so the guest does not get to choose one. */
+	error_msg(&err, EIO, "%s", failure->message);
+	ttrpc_fail(take_ptr(&process->starting), &err);
+	process_end(process, STATUS_NOT_STARTED);
 }
 
 static void on_timeout(void *ctx)
@@ -259,7 +301,7 @@ static void on_timeout(void *ctx)
 	timeout_describe(process->timeout_terms, &why);
 	process_explain_end(process, &why);
 	process->timed_out = true;
-	process_signal(process, SIGKILL, false, NULL);
+	process_kill(process);
 }
 
 static int prepare_timeout(struct process *process, struct error *err)
@@ -293,20 +335,66 @@ static int start_in_guest(struct process *process, struct error *err)
 			  err);
 }
 
-int process_start(struct process *process, struct ttrpc_call *call, struct error *err)
+/* Returns whether it has to wait, in which case on_stop_due() follows. */
+static bool defer_stop(struct process *process)
 {
-	int r;
+	int64_t now_ms = clock_monotonic_ms();
 
+	process->stop.since_ms = process->stop.since_ms ?: now_ms;
+	if (!errand_stop_must_wait(process->pod->plan, now_ms - process->stop.since_ms))
+		return false;
+	timer_start(process->stop.timer, STOP_POLL_MS);
+	return true;
+}
+
+void process_launch(struct process *process)
+{
+	struct error err;
+
+	if (process->errand == ERRAND_PRE_STOP && process->pod->snapshot.saved) {
+		process_pretend(process, 0);
+		return;
+	}
+	if (process->errand == ERRAND_PRE_STOP && defer_stop(process))
+		return;
+	process->detached = false;
+	presence_stay(process->pod);
+	if (start_in_guest(process, &err) < 0)
+		on_started(process, NULL, &err);
+}
+
+void process_set_errand(struct process *process, enum errand errand, json_t *probe)
+{
+	process->errand = errand;
+	process->probe = json_incref(probe);
+	process->counted = true;
+	if (probe) {
+		idle_begin_chore(process->pod->idle);
+		return;
+	}
+	process->pod->n_commands++;
+	idle_note_activity(process->pod->idle);
+}
+
+int process_start_detached(struct process *process, struct ttrpc_call *call, struct error *err)
+{
 	if (process->status != TASK__STATUS__CREATED || process->starting)
 		return error_msg(err, EBUSY, "process %s has been started, or stopped",
 				 process->id);
-	r = process->kind == PROCESS_SANDBOX ? 0 : start_in_guest(process, err);
-	if (r < 0)
-		return r;
 	process->starting = call;
-	if (process->kind == PROCESS_SANDBOX)
-		announce_start(process);
+	process->detached = true;
 	return 0;
+}
+
+int process_start(struct process *process, struct ttrpc_call *call, struct error *err)
+{
+	int r = process_start_detached(process, call, err);
+
+	if (r == 0 && process->kind == PROCESS_SANDBOX)
+		process_announce(process);
+	else if (r == 0)
+		process_launch(process);
+	return r;
 }
 
 static void on_kill_deadline(void *ctx)
@@ -323,10 +411,44 @@ static void on_kill_deadline(void *ctx)
 	pod_stop(process->pod, &why);
 }
 
+static void send_signal(struct process *process, unsigned signal, bool all)
+{
+	Grpc__SignalProcessRequest request = GRPC__SIGNAL_PROCESS_REQUEST__INIT;
+
+	request.container_id = process->container_id;
+	/* CRI sets "all" when it cleans up an exec, and does not mean the whole container. */
+	request.exec_id = all && process->kind == PROCESS_FIRST ? "" : process->id;
+	request.signal = signal;
+	request.with_family = process->timed_out;
+	presence_stay(process->pod);
+	guest_tell(process->pod->guest, "SignalProcess", &request);
+	if (signal == SIGKILL && !process->exited && !timer_running(process->kill_deadline))
+		timer_start(process->kill_deadline, KILL_DEADLINE_MS);
+}
+
+void process_kill(struct process *process)
+{
+	if (process->status != TASK__STATUS__STOPPED)
+		send_signal(process, SIGKILL, false);
+}
+
+static void on_stop_due(void *ctx)
+{
+	struct process *process = ctx;
+
+	if (process->kind == PROCESS_EXEC)
+		process_launch(process);
+	/* A saved workload must do nothing more, and one that is not yet adopted has done nothing.
+	 */
+	else if (process->pod->snapshot.saved || process->detached)
+		pod_stop(process->pod, NULL);
+	else if (!defer_stop(process))
+		send_signal(process, process->stop.signal, process->stop.all);
+}
+
 /* Never waits for the guest: any error here could leave the pod terminating for ever. */
 int process_signal(struct process *process, unsigned signal, bool all, struct error *err)
 {
-	Grpc__SignalProcessRequest request = GRPC__SIGNAL_PROCESS_REQUEST__INIT;
 	bool started = process_is_live(process) || process->starting;
 
 	if (process->status == TASK__STATUS__STOPPED)
@@ -338,19 +460,15 @@ int process_signal(struct process *process, unsigned signal, bool all, struct er
 	}
 	if (!started && process->kind == PROCESS_EXEC)
 		return error_msg(err, EBUSY, "process not started");
-	if (!started) {
+	if (!started || (process->detached && process->kind == PROCESS_EXEC)) {
 		process_end(process, STATUS_SIGNALLED(signal));
-		return 0;
+	} else if (process->kind == PROCESS_EXEC) {
+		send_signal(process, signal, all);
+	} else {
+		process->stop.signal = signal;
+		process->stop.all = all;
+		on_stop_due(process);
 	}
-
-	request.container_id = process->container_id;
-	/* CRI sets "all" when it cleans up an exec, and does not mean the whole container. */
-	request.exec_id = all && process->kind == PROCESS_FIRST ? "" : process->id;
-	request.signal = signal;
-	request.with_family = process->timed_out;
-	guest_tell(process->pod->guest, "SignalProcess", &request);
-	if (signal == SIGKILL && !process->exited && !timer_running(process->kill_deadline))
-		timer_start(process->kill_deadline, KILL_DEADLINE_MS);
 	return 0;
 }
 
@@ -409,10 +527,11 @@ int process_new(struct pod *pod, enum process_kind kind, const char *container_i
 		.pid = getpid(),
 		.status = TASK__STATUS__CREATED,
 		.kill_deadline = timer_new(on_kill_deadline, process),
+		.stop.timer = timer_new(on_stop_due, process),
 		.size = GRPC__TTY_WIN_RESIZE_REQUEST__INIT,
 	};
 	if (!process->container_id || !process->id || !process->paths.in || !process->paths.out ||
-	    !process->paths.err || !process->kill_deadline)
+	    !process->paths.err || !process->kill_deadline || !process->stop.timer)
 		return error_oom(err);
 	process->size.container_id = process->container_id;
 	process->size.exec_id = process->id;

@@ -1,6 +1,7 @@
 /* A process as containerd sees it. Its state lives here, so that no query waits for the guest. */
 #pragma once
 
+#include "shim/errands.h"
 #include "shim/events.h"
 #include "shim/fifos.h"
 #include "shim/pod.h"
@@ -38,6 +39,17 @@ struct process {
 	struct timer *kill_deadline, *timeout;
 	json_t *timeout_terms; /* as they were when it started */
 	bool timed_out;
+	bool detached; /* containerd has started it, and the guest knows nothing of that */
+	bool counted;  /* as a command or a probe that runs */
+	enum errand errand;
+	json_t *probe;
+	/* A stop, or a preStop hook, that waits for the pod to be saved */
+	struct {
+		struct timer *timer;
+		int64_t since_ms;
+		unsigned signal;
+		bool all;
+	} stop;
 	bool exited; /* the guest has said so, though containerd may have yet to hear of it */
 	Grpc__TtyWinResizeRequest size;
 };
@@ -52,6 +64,21 @@ DEFINE_CLEANUP(struct process *, process_free)
 int process_start(struct process *process, struct ttrpc_call *call, struct error *err);
 int process_wait(struct process *process, struct ttrpc_call *call, struct error *err);
 
+/* process_start() in steps. The first keeps the call, and one of the others answers it. */
+int process_start_detached(struct process *process, struct ttrpc_call *call, struct error *err);
+/* For an exec, before it is launched. The probe may be NULL. */
+void process_set_errand(struct process *process, enum errand errand, json_t *probe);
+/* Has the guest start it. */
+void process_launch(struct process *process);
+/* Tells containerd that it runs, unless that has been done. */
+void process_announce(struct process *process);
+/* The same, and it does run in the guest. */
+void process_attach(struct process *process);
+/* The same, and it ends at once with that status. */
+void process_pretend(struct process *process, uint32_t exit_status);
+
+/* Does not wait for any save. */
+void process_kill(struct process *process);
 int process_signal(struct process *process, unsigned signal, bool all, struct error *err);
 void process_resize(struct process *process, unsigned width, unsigned height);
 void process_close_input(struct process *process);

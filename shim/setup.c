@@ -104,12 +104,14 @@ void setup_guest(struct batch *batch, const struct setup *setup)
 	batch_add(batch, "SetGuestDateTime", &now);
 	reseed(batch);
 	set_interface(batch, setup->pod_address);
-	set_route(batch);
-	set_neighbour(batch);
-	create_sandbox(batch, setup);
+	if (!setup->restored) {
+		set_route(batch);
+		set_neighbour(batch);
+		create_sandbox(batch, setup);
+	}
 	trust.pem = (char *)setup->trusted_roots;
 	batch_add(batch, "SetTrustedRoots", &trust);
 	quota.pids = setup->pids_quota;
-	if (quota.pids)
+	if (quota.pids || setup->restored)
 		batch_add(batch, "SetPidsQuota", &quota);
 }

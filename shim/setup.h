@@ -11,6 +11,7 @@ struct setup {
 	const char *pod_address;   /* may be empty */
 	const char *trusted_roots; /* PEM */
 	int64_t pids_quota;	   /* 0 for none */
+	bool restored;		   /* it has been set up before, for another pod */
 };
 
 void setup_guest(struct batch *batch, const struct setup *setup);

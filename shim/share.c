@@ -23,6 +23,7 @@ struct export
 	json_t *users; /* a set of container ids; NULL in a free slot */
 	struct child *withdrawal;
 	char name[8];
+	int source; /* while it has users */
 	dev_t device;
 	ino_t inode;
 	bool read_only;
@@ -49,6 +50,12 @@ static int open_source(const struct share *share, const char *source,
 	return host_path_open(source, prefixes, ret_fd, err);
 }
 
+static bool is_export_of(const struct export *export, const struct stat *st, bool read_only)
+{
+	return json_object_size(export->users) > 0 && export->device == st->st_dev &&
+	       export->inode == st->st_ino && export->read_only == read_only;
+}
+
 /* The export that is asked for, or else a free slot, or else NULL. */
 static struct export *find_export(struct share *share, const struct stat *st, bool read_only)
 {
@@ -57,14 +64,27 @@ static struct export *find_export(struct share *share, const struct stat *st, bo
 	for (struct export *each = share->exports; each < share->exports + MAX_EXPORTS; each++) {
 		if (!each->users)
 			vacant = vacant ?: each;
-		else if (json_object_size(each->users) > 0 && each->device == st->st_dev &&
-			 each->inode == st->st_ino && each->read_only == read_only)
+		else if (is_export_of(each, st, read_only))
 			return each;
 	}
 	return vacant;
 }
 
-static int fill_slot(struct share *share, struct export *slot, int source, const struct stat *st,
+/* A restored guest has the name already. */
+static struct export *find_place(struct share *share, const char *place, const struct stat *st,
+				 bool read_only)
+{
+	const char *name = text_after(place, GUEST_SHARES "/");
+	struct export *export;
+	uint64_t slot;
+
+	if (!name || text_to_uint(span_from(name), MAX_EXPORTS - 1, &slot) < 0)
+		return NULL;
+	export = &share->exports[slot];
+	return !export->users || is_export_of(export, st, read_only) ? export : NULL;
+}
+
+static int fill_slot(struct share *share, struct export *slot, int *source, const struct stat *st,
 		     bool read_only, struct error *err)
 {
 	struct virtiofs *server = vmm_file_server(share->pod->vmm);
@@ -79,10 +99,27 @@ static int fill_slot(struct share *share, struct export *slot, int source, const
 				 .inode = st->st_ino,
 				 .read_only = read_only };
 	text_print(slot->name, sizeof(slot->name), "%td", slot - share->exports);
-	r = virtiofs_export(server, slot->name, source, read_only, err);
-	if (r == 0)
-		slot->users = take_ptr(&users);
-	return r;
+	r = virtiofs_export(server, slot->name, *source, read_only, err);
+	if (r < 0)
+		return r;
+	slot->users = take_ptr(&users);
+	slot->source = take_fd(source);
+	return 0;
+}
+
+int share_export_again(struct share *share, struct error *err)
+{
+	for (size_t i = 0; share && i < MAX_EXPORTS; i++) {
+		const struct export *export = &share->exports[i];
+		int r = json_object_size(export->users) == 0
+				? 0
+				: virtiofs_export(vmm_file_server(share->pod->vmm), export->name,
+						  export->source, export->read_only, err);
+
+		if (r < 0)
+			return r;
+	}
+	return 0;
 }
 
 static bool add_storage(Grpc__CreateContainerRequest *request, const char *mount_point)
@@ -97,7 +134,8 @@ static bool add_storage(Grpc__CreateContainerRequest *request, const char *mount
 }
 
 static int move_to_guest(struct share *share, json_t *mount, const struct share_match *match,
-			 Grpc__CreateContainerRequest *request, struct error *err)
+			 const char *place, Grpc__CreateContainerRequest *request,
+			 struct error *err)
 {
 	auto_close int source = -1;
 	struct export *export;
@@ -109,11 +147,14 @@ static int move_to_guest(struct share *share, json_t *mount, const struct share_
 		return r;
 	if (fstat(source, &st) < 0)
 		return error_set(err, errno, "inspect its source");
-	export = find_export(share, &st, match->read_only);
+	export = place ? find_place(share, place, &st, match->read_only)
+		       : find_export(share, &st, match->read_only);
+	if (!export && place)
+		return error_msg(err, EINVAL, "the snapshot's container has another volume there");
 	if (!export)
 		return error_msg(err, ENOSPC, "a pod can share at most %d directories and files",
 				 MAX_EXPORTS);
-	r = export->users ? 0 : fill_slot(share, export, source, &st, match->read_only, err);
+	r = export->users ? 0 : fill_slot(share, export, &source, &st, match->read_only, err);
 	if (r < 0)
 		return r;
 	text_print(target, sizeof(target), GUEST_SHARES "/%s", export->name);
@@ -130,7 +171,8 @@ static int move_to_guest(struct share *share, json_t *mount, const struct share_
 }
 
 int share_translate_mount(struct share *share, const json_t *config, json_t *mount,
-			  Grpc__CreateContainerRequest *request, struct error *err)
+			  const char *place, Grpc__CreateContainerRequest *request,
+			  struct error *err)
 {
 	struct share_match match;
 	int r;
@@ -141,7 +183,7 @@ int share_translate_mount(struct share *share, const json_t *config, json_t *mou
 	if (r == 0 && match.kind == SHARE_NONE)
 		return 0;
 	if (r == 0)
-		r = move_to_guest(share, mount, &match, request, err);
+		r = move_to_guest(share, mount, &match, place, request, err);
 	return r < 0 ? error_wrap(err, r, "the mount at %s", json_text(mount, "destination") ?: "")
 		     : 1;
 }
@@ -162,16 +204,18 @@ static void on_withdrawn(void *ctx, int status)
 
 void share_release(struct share *share, const char *container_id)
 {
-	struct virtiofs *server = share ? vmm_file_server(share->pod->vmm) : NULL;
+	struct virtiofs *server =
+		share && share->pod->vmm ? vmm_file_server(share->pod->vmm) : NULL;
 	struct error err;
 
-	for (size_t i = 0; server && i < MAX_EXPORTS; i++) {
+	for (size_t i = 0; share && i < MAX_EXPORTS; i++) {
 		struct export *export = &share->exports[i];
 
 		if (json_object_del(export->users, container_id) < 0 ||
 		    json_object_size(export->users) > 0)
 			continue;
-		if (share->pod->state == POD_RUNNING &&
+		close_fd(&export->source);
+		if (server && share->pod->state == POD_RUNNING &&
 		    virtiofs_withdraw(server, export->name, on_withdrawn, export,
 				      &export->withdrawal, &err) < 0)
 			log_warning("%s", err.message);
@@ -191,6 +235,8 @@ void share_free(struct share *share)
 {
 	for (size_t i = 0; share && i < MAX_EXPORTS; i++) {
 		child_free(share->exports[i].withdrawal);
+		if (json_object_size(share->exports[i].users) > 0)
+			close(share->exports[i].source);
 		json_decref(share->exports[i].users);
 	}
 	free(share);

@@ -17,9 +17,12 @@ struct share *share_new(const struct pod *pod);
 void share_free(struct share *share);
 /*
  * Returns 1 if the mount is of such a volume, and now points into the guest. Otherwise 0. config is
- * the container's, which has the mount.
+ * the container's, which has the mount. `place` is NULL, or where a restored guest expects it.
  */
 int share_translate_mount(struct share *share, const json_t *config, json_t *mount,
-			  Grpc__CreateContainerRequest *request, struct error *err);
+			  const char *place, Grpc__CreateContainerRequest *request,
+			  struct error *err);
+/* The VM has a new file server, after a sleep. */
+int share_export_again(struct share *share, struct error *err);
 /* A container is gone, or was never created. */
 void share_release(struct share *share, const char *container_id);

@@ -140,7 +140,8 @@ static int inherit_sysctls(const struct pod *pod, json_t *config, struct error *
 }
 
 int spec_translate(const struct pod *pod, const char *id, json_t *config, unsigned lun,
-		   struct batch *batch, struct container_spec *ret, struct error *err)
+		   const json_t *inherited, struct batch *batch, struct container_spec *ret,
+		   struct error *err)
 {
 	__attribute__((cleanup(spec_done))) struct container_spec spec = {
 		.request = malloc(sizeof(*spec.request)),
@@ -159,7 +160,8 @@ int spec_translate(const struct pod *pod, const char *id, json_t *config, unsign
 	if ((r = refuse_host_access(config, err)) < 0 ||
 	    (r = allow_guest_devices(config, err)) < 0 ||
 	    (r = add_root(spec.request, config, lun, err)) < 0 ||
-	    (r = volumes_translate(pod->volumes, config, spec.request, batch, err)) < 0 ||
+	    (r = volumes_translate(pod->volumes, config, inherited, spec.request, batch, err)) <
+		    0 ||
 	    (r = add_placeholders(pod, json_at(config, "process"), err)) < 0 ||
 	    (r = inherit_sysctls(pod, config, err)) < 0 ||
 	    (r = oci_spec_parse(config, &spec.request->oci, err)) < 0)

@@ -9,10 +9,11 @@ struct container_spec {
 
 /*
  * Changes config. lun is the disk that holds the image. Adds to the batch the copying of the files
- * that the container mounts.
+ * that the container mounts. `inherited` is as for volumes_translate().
  */
 int spec_translate(const struct pod *pod, const char *id, json_t *config, unsigned lun,
-		   struct batch *batch, struct container_spec *ret, struct error *err);
+		   const json_t *inherited, struct batch *batch, struct container_spec *ret,
+		   struct error *err);
 void spec_done(struct container_spec *spec);
 
 int spec_translate_process(const struct pod *pod, struct span text, Grpc__Process **ret,

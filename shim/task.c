@@ -48,11 +48,7 @@ static int on_start(void *tasks, struct ttrpc_call *call, const void *message, s
 	struct target target;
 	int r = find(tasks, request->id, request->exec_id, &target, err);
 
-	if (r < 0)
-		return r;
-	if (target.container->creating)
-		return error_msg(err, EBUSY, "container %s is being created", request->id);
-	return process_start(target.process, call, err);
+	return r < 0 ? r : container_start(target.container, target.process, call, err);
 }
 
 static int on_exec(void *tasks, struct ttrpc_call *call, const void *message, struct error *err)

@@ -1,27 +1,16 @@
 #include "shim/timeout.h"
 
 #include "lib/duration.h"
-#include "lib/text.h"
+#include "shim/errands.h"
 
-static bool runs(const Grpc__Process *process, const json_t *arguments)
-{
-	if (json_array_size(arguments) != process->n_args)
-		return false;
-	for (size_t i = 0; i < process->n_args; i++)
-		if (!text_equal(json_string_value(json_array_get(arguments, i)), process->args[i]))
-			return false;
-	return true;
-}
-
-/* CRI does not say who asked for an exec. A probe or hook has neither input nor a terminal. */
 static bool is_exempt(const json_t *commands, const Grpc__Process *process)
 {
 	const json_t *arguments;
 	size_t i;
 
 	json_array_foreach(json_at(commands, "exempt"), i, arguments)
-		if (runs(process, arguments))
-			return process->nullstdin && !process->terminal;
+		if (errand_matches(process, arguments))
+			return true;
 	return false;
 }
 

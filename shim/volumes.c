@@ -40,7 +40,7 @@ struct user {
 	struct volumes *volumes;
 	char *id;
 	struct termination *termination;
-	bool has_directory;
+	char *directory; /* of its own copies in the guest, once it has one */
 	struct user *next;
 
 	/* Until its files are in the guest */
@@ -63,6 +63,8 @@ struct translation {
 	struct volumes *volumes;
 	struct user *user;
 	json_t *config;
+	const json_t *inherited;
+	const char *place; /* of the mount in hand, if it is inherited */
 	Grpc__CreateContainerRequest *request;
 	struct batch *batch;
 	struct mount_owner owner;
@@ -116,7 +118,7 @@ static void on_settled(void *ctx, struct mirror *mirror, const struct error *fai
 			user->uses[i].awaited = NULL;
 			if (failure && !user->failure.code)
 				user->failure = *failure;
-			if (failure || !is_waiting(user))
+			if (user->batch && (failure || !is_waiting(user)))
 				timer_start(user->timer, 0);
 		}
 	}
@@ -154,7 +156,7 @@ static void pod_copy_free(struct pod_copy *copy)
 DEFINE_CLEANUP(struct pod_copy *, pod_copy_free)
 
 static struct pod_copy *pod_copy_get(struct volumes *volumes, const char *source,
-				     const char *target, bool live)
+				     const char *target, bool live, bool inherited)
 {
 	auto_with(pod_copy_free) struct pod_copy *copy = NULL;
 
@@ -173,6 +175,8 @@ static struct pod_copy *pod_copy_get(struct volumes *volumes, const char *source
 	};
 	if (!copy->target || !copy->mirror || (live && !volumes->notifier))
 		return NULL;
+	if (inherited)
+		mirror_inherit(copy->mirror);
 	if (live)
 		notifier_add(volumes->notifier, source);
 	LL_PREPEND(volumes->copies, copy);
@@ -188,7 +192,10 @@ static int use_pod_copy(struct translation *t, struct use *use, const char *sour
 	/* No container's id has an "@". */
 	text_print(target, PATH_MAX, GUEST_FILES "/%s@%s", volume ? "volume" : "etc",
 		   use->shape.name);
-	copy = pod_copy_get(t->volumes, source, target, volume);
+	/* A service account's volume has another name in each pod. */
+	if (t->place)
+		text_print(target, PATH_MAX, "%s", t->place);
+	copy = pod_copy_get(t->volumes, source, target, volume, t->place);
 	if (!copy)
 		return error_oom(err);
 	use->awaited = copy->mirror;
@@ -196,30 +203,37 @@ static int use_pod_copy(struct translation *t, struct use *use, const char *sour
 }
 
 /* Kata's agent makes no parents. */
-static void make_own_directory(struct translation *t)
+static int make_own_directory(struct translation *t, const char *target, struct error *err)
 {
 	Grpc__CopyFileRequest request = GRPC__COPY_FILE_REQUEST__INIT;
-	char path[PATH_MAX];
 
-	text_print(path, sizeof(path), GUEST_FILES "/%s", t->user->id);
-	request.path = path;
+	t->user->directory = strndup(target, basename(target) - target - 1);
+	if (!t->user->directory)
+		return error_oom(err);
+	request.path = t->user->directory;
 	request.file_mode = S_IFDIR | 0755;
 	request.dir_mode = 0755;
-	batch_add(t->batch, "CopyFile", &request);
-	t->user->has_directory = true;
+	if (!t->place)
+		batch_add(t->batch, "CopyFile", &request);
+	return 0;
 }
 
 static int use_own_copy(struct translation *t, struct use *use, const char *source,
 			char target[PATH_MAX], struct error *err)
 {
 	struct user *user = t->user;
+	int r;
 
-	if (!user->has_directory)
-		make_own_directory(t);
 	text_print(target, PATH_MAX, GUEST_FILES "/%s/%td", user->id, use - user->uses);
+	if (t->place)
+		text_print(target, PATH_MAX, "%s", t->place);
+	if (!user->directory && (r = make_own_directory(t, target, err)) < 0)
+		return r;
 	use->awaited = use->own = mirror_new(t->volumes->mirrors, source, target);
 	if (!use->own)
 		return error_oom(err);
+	if (t->place)
+		mirror_inherit(use->own);
 	if (use->shape.kind != MOUNT_TERMINATION)
 		return 0;
 	termination_free(user->termination);
@@ -258,11 +272,22 @@ static int use_empty_dir(struct translation *t, struct use *use, const json_t *m
 	return r < 0 ? r : use_part(t, use, "subpath", volume, path, target, err);
 }
 
+static const char *inherited_place(const struct translation *t, const json_t *mount)
+{
+	return json_text(t->inherited, json_text(mount, "destination") ?: "");
+}
+
 static int place(struct translation *t, struct use *use, const json_t *mount, char target[PATH_MAX],
 		 struct error *err)
 {
 	const char *source = json_text(mount, "source");
+	bool copied = use->shape.kind == MOUNT_POD_FILE || use->shape.kind == MOUNT_TERMINATION ||
+		      use->shape.kind == MOUNT_FILES;
 
+	t->place = inherited_place(t, mount);
+	if (t->place && copied != !!text_after(t->place, GUEST_FILES "/"))
+		return error_msg(err, EINVAL,
+				 "the snapshot's container has another kind of volume there");
 	switch (use->shape.kind) {
 	case MOUNT_KERNEL:
 		break;
@@ -291,8 +316,8 @@ static int classify_all(struct translation *t, json_t *mounts, struct error *err
 	for (size_t i = 0; i < t->user->n_uses; i++) {
 		json_t *mount = json_array_get(mounts, i);
 		struct use *use = &t->user->uses[i];
-		int r = share_translate_mount(t->volumes->pod->share, t->config, mount, t->request,
-					      err);
+		int r = share_translate_mount(t->volumes->pod->share, t->config, mount,
+					      inherited_place(t, mount), t->request, err);
 
 		if (r == 0)
 			r = mount_classify(mount, &t->owner, &use->shape, err);
@@ -329,6 +354,7 @@ static void user_free(struct user *user)
 	LL_DELETE(user->volumes->users, user);
 	stop_waiting(user);
 	termination_free(user->termination);
+	free(user->directory);
 	free(user->id);
 	free(user);
 }
@@ -361,7 +387,7 @@ static struct user *user_find(const struct volumes *volumes, const char *id)
 	return user;
 }
 
-int volumes_translate(struct volumes *volumes, json_t *config,
+int volumes_translate(struct volumes *volumes, json_t *config, const json_t *inherited,
 		      Grpc__CreateContainerRequest *request, struct batch *batch, struct error *err)
 {
 	json_t *mounts = json_at(config, "mounts");
@@ -369,6 +395,7 @@ int volumes_translate(struct volumes *volumes, json_t *config,
 		.volumes = volumes,
 		.user = user_new(volumes, request->container_id, json_array_size(mounts)),
 		.config = config,
+		.inherited = inherited,
 		.request = request,
 		.batch = batch,
 		.owner = { .plan = volumes->pod->plan,
@@ -385,8 +412,14 @@ int volumes_translate(struct volumes *volumes, json_t *config,
 		stop_waiting(t.user);
 		return r;
 	}
-	start_copying(t.user, batch);
+	if (!inherited)
+		start_copying(t.user, batch);
 	return 0;
+}
+
+void volumes_replace(struct volumes *volumes, const char *container_id, struct batch *batch)
+{
+	start_copying(user_find(volumes, container_id), batch);
 }
 
 void volumes_collect(struct volumes *volumes, const char *container_id, void (*done)(void *ctx),
@@ -410,16 +443,13 @@ void volumes_release(struct volumes *volumes, const char *container_id)
 {
 	Sunaba__Agent__V1__RemoveFileRequest request = SUNABA__AGENT__V1__REMOVE_FILE_REQUEST__INIT;
 	struct user *user = user_find(volumes, container_id);
-	char path[PATH_MAX];
 
 	if (!user)
 		return;
 	share_release(volumes->pod->share, container_id);
-	if (user->has_directory) {
-		text_print(path, sizeof(path), GUEST_FILES "/%s", user->id);
-		request.path = path;
+	request.path = user->directory;
+	if (user->directory)
 		guest_tell(volumes->pod->guest, "RemoveFile", &request);
-	}
 	user_free(user);
 }
 

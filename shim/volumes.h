@@ -16,10 +16,15 @@ void volumes_free(struct volumes *volumes);
  * Points each mount of the configuration at its place in the guest. What must be mounted there goes
  * in the request, and the batch stays open until what must be copied there has been. Whatever the
  * outcome, volumes_release() must follow, and the batch must live until it does.
+ *
+ * For a container that adopts a snapshot's, `inherited` has the places that its mounts already have
+ * (roster.h), and the guest is left alone until volumes_replace().
  */
-int volumes_translate(struct volumes *volumes, json_t *config,
+int volumes_translate(struct volumes *volumes, json_t *config, const json_t *inherited,
 		      Grpc__CreateContainerRequest *request, struct batch *batch,
 		      struct error *err);
+/* Puts this pod's files in those places, and closes the batch later. */
+void volumes_replace(struct volumes *volumes, const char *container_id, struct batch *batch);
 
 /* The rest accept NULL volumes, which is what a pod has once its VM is gone. */
 

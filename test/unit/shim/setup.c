@@ -67,7 +67,7 @@ static void set_up_clone(struct clone *clone)
 	make_pair(bulk);
 	agent = ttrpc_serve(control[1], services, NULL, clone);
 	assert_int_equal(guest_new(control[0], bulk[0], NULL, NULL, &batch.guest, NULL), 0);
-	setup_guest(&batch, &(struct setup){ "id", "host", "", "roots", 0 });
+	setup_guest(&batch, &(struct setup){ "id", "host", "", "roots", 0, false });
 	batch_close(&batch);
 	run_until(clone->done);
 	guest_free(batch.guest);

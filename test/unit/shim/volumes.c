@@ -71,7 +71,7 @@ static int begin(const char *id, const char *source)
 	f.request->container_id = strdup(id);
 	f.batch = (struct batch){ .guest = agent.guest, .done = on_copied };
 	f.done = false;
-	r = volumes_translate(f.volumes, config, f.request, &f.batch, &f.failure);
+	r = volumes_translate(f.volumes, config, NULL, f.request, &f.batch, &f.failure);
 	if (r == 0)
 		batch_close(&f.batch);
 	return r;

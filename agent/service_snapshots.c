@@ -1,0 +1,142 @@
+/* Calls about saving the guest, and about continuing it in another pod. */
+#include "agent/connections.h"
+#include "agent/container.h"
+#include "agent/quota.h"
+#include "agent/service.h"
+#include "agent/storage.h"
+#include "agent/wall_clock.h"
+#include "lib/fs.h"
+#include "lib/loop.h"
+#include "lib/oci.h"
+#include "lib/proto/sunaba_snapshots.pb-c.h"
+#include "lib/text.h"
+
+#include <stdio.h>
+
+/* A child does the work, which can take minutes. Its end closes the pipe. */
+struct flush {
+	struct ttrpc_call *call;
+	struct watch *watch;
+	int pipe;
+};
+
+static void flush_free(struct flush *flush)
+{
+	watch_free(flush->watch);
+	close_fd(&flush->pipe);
+	free(flush);
+}
+DEFINE_CLEANUP(struct flush *, flush_free)
+
+static void on_flushed(void *ctx, UNUSED unsigned events)
+{
+	struct flush *flush = ctx;
+
+	ttrpc_reply(flush->call, NULL);
+	flush_free(flush);
+}
+
+static int sync_all(UNUSED void *ctx, struct ttrpc_call *call, UNUSED const void *message,
+		    struct error *err)
+{
+	auto_with(flush_free) struct flush *flush = malloc(sizeof(*flush));
+	auto_close int writer = -1;
+	int ends[2];
+	pid_t pid;
+
+	if (!flush)
+		return error_oom(err);
+	*flush = (struct flush){ .call = call, .pipe = -1 };
+	if (pipe2(ends, O_CLOEXEC) < 0)
+		return error_set(err, errno, "create a pipe");
+	flush->pipe = ends[0];
+	writer = ends[1];
+	flush->watch = watch_new(flush->pipe, on_flushed, flush);
+	pid = flush->watch ? fork() : -1;
+	if (pid < 0)
+		return error_set(err, errno, "fork");
+	if (pid == 0) {
+		dup2(writer, STDIN_FILENO);
+		close_range(STDERR_FILENO + 1, ~0U, 0);
+		sync();
+		_exit(0);
+	}
+	watch_set(take_ptr(&flush)->watch, WATCH_READ);
+	return 0;
+}
+
+/* Nothing waits for the cgroup to be frozen: a process in the kernel stops on its way out. */
+static int freeze(UNUSED void *ctx, struct ttrpc_call *call, const void *message, struct error *err)
+{
+	const Sunaba__Agent__V1__FreezeRequest *request = message;
+	auto_close int disk = -1;
+	int r = cgroup_freeze_all(true, err);
+
+	if (r == 0 && request->sync) {
+		disk = open(GUEST_DISK, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+		if (disk < 0 || syncfs(disk) < 0)
+			return error_set(err, errno, "sync the pod's disk");
+	}
+	return reply_empty(call, r);
+}
+
+static int thaw(UNUSED void *ctx, struct ttrpc_call *call, UNUSED const void *message,
+		struct error *err)
+{
+	return reply_empty(call, cgroup_freeze_all(false, err));
+}
+
+static int restore(UNUSED void *ctx, struct ttrpc_call *call, const void *message,
+		   struct error *err)
+{
+	const Sunaba__Agent__V1__RestoreRequest *request = message;
+	int r;
+
+	clock_forget();
+	if (*request->hostname && sethostname(request->hostname, strlen(request->hostname)) < 0)
+		return error_set(err, errno, "set the hostname \"%s\"", request->hostname);
+	if ((r = connections_reset(request->old_address, err)) < 0 ||
+	    (r = network_remove_address(request->old_address, err)) < 0 ||
+	    (r = containers_restore(request->container_ids, request->n_container_ids, err)) < 0)
+		return r;
+	return reply_empty(call, cgroup_freeze_all(false, err));
+}
+
+static int adopt(UNUSED void *ctx, struct ttrpc_call *call, const void *message, struct error *err)
+{
+	const Sunaba__Agent__V1__RenameRequest *request = message;
+	struct container *container;
+	int r = container_find(request->from, &container, err);
+
+	return r < 0 ? r : reply_empty(call, container_adopt(container, request->to, err));
+}
+
+static int inherit_layer(UNUSED void *ctx, struct ttrpc_call *call, const void *message,
+			 struct error *err)
+{
+	const Sunaba__Agent__V1__RenameRequest *request = message;
+	auto_close int layers = open(STORAGE_LAYERS, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	auto_free char *work = text_format("%s/work", request->to);
+	int r;
+
+	if (!oci_id_is_valid(request->from) || !oci_id_is_valid(request->to))
+		return error_msg(err, EINVAL, "that is not a container id");
+	if (!work)
+		return error_oom(err);
+	if (renameat(layers, request->from, layers, request->to) < 0)
+		return error_set(err, errno, "take over the layer of %s", request->from);
+	/* overlayfs leaves a mark there, for fear of a layer that was never synced. This one was.
+	 */
+	r = fs_remove_tree(layers, work, err);
+	return reply_empty(call, r < 0 ? r : quota_resume(STORAGE_VOLUMES, err));
+}
+
+const struct ttrpc_method snapshots_methods[] = {
+	{ "Sync", sync_all },
+	{ "Freeze", freeze },
+	{ "Thaw", thaw },
+	{ "Restore", restore },
+	{ "Adopt", adopt },
+	{ "InheritLayer", inherit_layer },
+	{ 0 },
+};

@@ -1,0 +1,209 @@
+#include "shim/restore.h"
+
+#include "lib/clock.h"
+#include "lib/fs.h"
+#include "lib/guest.h"
+#include "lib/proto/sunaba_files.pb-c.h"
+#include "lib/proto/sunaba_snapshots.pb-c.h"
+#include "lib/qcow2.h"
+#include "lib/snapshot.h"
+#include "lib/text.h"
+#include "lib/ttrpc_wire.h"
+#include "shim/pod.h"
+#include "shim/record.h"
+
+#define NOTICE_VERSION 1
+
+static int load_record(struct restore *restore, int from, struct machine *ret, struct error *err)
+{
+	auto_buf struct buf text = { 0 };
+	int r = fs_read(from, SNAPSHOT_RECORD, SNAPSHOT_MAX_JSON, &text, err);
+
+	if (r < 0)
+		return r;
+	restore->record = json_loadb((char *)text.data, text.len, 0, NULL);
+	r = record_parse(restore->record, ret, err);
+	return r < 0 ? error_wrap(err, r, SNAPSHOT_RECORD) : 0;
+}
+
+/* An ephemeral container has no heir, and after a boot, a finished one has no work done. */
+static int choose_containers(struct restore *restore, struct error *err)
+{
+	const json_t *wanted = json_at(restore->terms, "containers");
+	const char *name;
+	json_t *entry;
+
+	restore->unclaimed = json_object();
+	json_object_foreach(json_at(restore->record, "containers"), name, entry)
+		if ((!wanted || json_has_text(wanted, name)) &&
+		    !(restore->disks_only && json_at(entry, "exit")) &&
+		    json_object_set(restore->unclaimed, name, entry) < 0)
+			return error_oom(err);
+	return 0;
+}
+
+/* A link keeps the file for this pod, whatever becomes of the snapshot. */
+static int link_file(int from, const char *name, int to, const char *new_name, struct error *err)
+{
+	return linkat(from, name, to, new_name, 0) < 0 ? error_set(err, errno, "link %s", name) : 0;
+}
+
+static int take_disk(struct pod *pod, int from, int to, const json_t *disk, struct error *err)
+{
+	char name[32];
+	int fd, r;
+
+	if (text_equal(json_text(disk, "kind"), "volume")) {
+		pod->restore->needs_volumes = true;
+		return vm_expect_disk(&pod->vm, -1, json_text(disk, "name"), err);
+	}
+	text_print(name, sizeof(name), SNAPSHOT_IMAGE_PREFIX "%u", pod->vm.n_disks + 1);
+	r = link_file(from, name, to, name, err);
+	if (r < 0)
+		return r;
+	fd = openat(to, name, O_RDONLY | O_CLOEXEC);
+	return fd < 0 ? error_set(err, errno, "open %s", name)
+		      : vm_expect_disk(&pod->vm, fd, NULL, err);
+}
+
+static int take_memory(struct pod *pod, int from, int to, struct error *err)
+{
+	const json_t *disk;
+	size_t i;
+	int r = link_file(from, SNAPSHOT_MEMORY, to, TEMPLATE_MEMORY, err)
+			?: link_file(from, SNAPSHOT_STATE, to, TEMPLATE_STATE, err);
+
+	pod->restore->needs_volumes = pod->vm.machine.shares;
+	json_array_foreach(json_at(pod->restore->record, "disks"), i, disk)
+		r = r ?: take_disk(pod, from, to, disk, err);
+	return r;
+}
+
+static int make_blank(int to, const char *name, off_t size, struct error *err)
+{
+	auto_close int fd = openat(to, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
+
+	if (fd < 0 || fchmod(fd, 0444) < 0 || ftruncate(fd, size) < 0)
+		return error_set(err, errno, "create the file %s", name);
+	return 0;
+}
+
+static int take_files(struct pod *pod, struct error *err)
+{
+	auto_close int from = open(pod->restore->directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	auto_close int to = open(pod->footprint.directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	auto_free char *overlay = text_format("%s/" TEMPLATE_DISK, pod->footprint.directory);
+	struct machine saved;
+	int r = overlay ? load_record(pod->restore, from, &saved, err) : error_oom(err);
+
+	if (r < 0)
+		return r;
+	pod->vm.has_base_disk = true;
+	if (!pod->restore->disks_only && saved.shares != json_flag(pod->plan, "vm", "shares"))
+		return error_msg(err, EINVAL, "only one of its pod and this one shares volumes");
+	pod->vm.machine = saved;
+	r = pod->restore->disks_only ? 0 : take_memory(pod, from, to, err);
+	return r ?: link_file(from, SNAPSHOT_DISK, to, VM_BASE_DISK, err)
+			    ?: qcow2_create(overlay, (uint64_t)saved.disk_mib << 20, err);
+}
+
+int restore_prepare(struct pod *pod, const char *directory, int *hold, struct error *err)
+{
+	json_t *terms = json_at(pod->plan, "restore");
+	int r;
+
+	pod->restore = malloc(sizeof(*pod->restore));
+	if (!pod->restore)
+		return error_oom(err);
+	*pod->restore = (struct restore){ .terms = json_incref(terms),
+					  .directory = strdup(directory),
+					  .hold = take_fd(hold),
+					  .disks_only = json_flag(terms, "disksOnly") };
+	r = pod->restore->directory ? take_files(pod, err) : error_oom(err);
+	if (r == 0)
+		r = choose_containers(pod->restore, err);
+	return r < 0 ? error_wrap(err, r, "restore snapshot %s", json_text(terms, "name") ?: "")
+		     : 0;
+}
+
+int restore_prepare_boot(struct pod *pod, struct error *err)
+{
+	auto_close int to = open(pod->footprint.directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+	pod->vm.machine.disk_mib = json_int(pod->restore->record, "vm", "diskMiB");
+	return make_blank(to, TEMPLATE_MEMORY, (off_t)pod->vm.machine.memory_mib << 20, err)
+		       ?: make_blank(to, TEMPLATE_STATE, 0, err);
+}
+
+/* The parent's notices, of its lifetime among others, are not this pod's. */
+static void replace_notices(const struct pod *pod, struct batch *batch)
+{
+	Sunaba__Agent__V1__RemoveFileRequest removal = SUNABA__AGENT__V1__REMOVE_FILE_REQUEST__INIT;
+	Grpc__CopyFileRequest copy = GRPC__COPY_FILE_REQUEST__INIT;
+	auto_buf struct buf text = { 0 };
+	auto_json json_t *notice = NULL;
+	char now[CLOCK_TEXT_SIZE];
+
+	clock_format(now, clock_wall_ms());
+	notice = json_pack("{si sO* ss ss}", "version", NOTICE_VERSION, "snapshot",
+			   json_at(pod->restore->terms, "name"), "podUID", pod->uid, "restoredAt",
+			   now);
+	if (!notice || json_append_to(&text, notice) < 0 || buf_append(&text, span_from("\n")) < 0)
+		error_oom(&batch->failure);
+	removal.path = GUEST_NOTICES;
+	removal.contents_only = true;
+	batch_add(batch, "RemoveFile", &removal);
+	copy.path = GUEST_NOTICES "/restored.json";
+	copy.file_mode = S_IFREG | 0444;
+	copy.file_size = (int64_t)text.len;
+	copy.data = message_bytes(buf_span(&text));
+	batch_add(batch, "CopyFile", &copy);
+}
+
+void restore_greet(const struct pod *pod, struct batch *batch)
+{
+	Sunaba__Agent__V1__RestoreRequest request = SUNABA__AGENT__V1__RESTORE_REQUEST__INIT;
+	auto_strv struct strv ids = { 0 };
+	const char *name;
+	json_t *entry;
+
+	json_object_foreach(pod->restore->unclaimed, name, entry)
+		if (json_text(entry, "id") && strv_add(&ids, "%s", json_text(entry, "id")) < 0)
+			error_oom(&batch->failure);
+	request.container_ids = ids.items;
+	request.n_container_ids = ids.len;
+	request.hostname = (char *)(json_text(pod->config, "hostname") ?: "");
+	request.old_address = json_int(pod->restore->record, "address");
+	batch_add(batch, "Restore", &request);
+	replace_notices(pod, batch);
+}
+
+json_t *restore_find(const struct restore *restore, const char *name)
+{
+	return restore && name ? json_at(restore->unclaimed, name) : NULL;
+}
+
+void restore_claim(struct restore *restore, const char *name)
+{
+	if (!restore_find(restore, name))
+		return;
+	json_object_del(restore->unclaimed, name);
+	if (restore_is_complete(restore))
+		close_fd(&restore->hold);
+}
+
+bool restore_is_complete(const struct restore *restore)
+{
+	return !restore || json_object_size(restore->unclaimed) == 0;
+}
+
+bool restore_has_everyone(const struct restore *restore, const json_t *roster)
+{
+	const char *name;
+	json_t *entry;
+
+	json_object_foreach(restore ? restore->unclaimed : NULL, name, entry)
+		if (json_at(entry, "id") && !json_at(roster, name, "mounts"))
+			return false;
+	return true;
+}
