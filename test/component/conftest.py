@@ -5,9 +5,13 @@ import os
 
 import pytest
 
+from component import bucket_rig
 from component.proxy_rig import Internet, Proxy
 from component.proxy_terms import TOKEN
 from component.snapshot_rig import Rig
+from devtools import s3
+from devtools.cluster import programs
+from devtools.netns import NetworkNamespace
 
 
 @pytest.fixture(scope="session")
@@ -36,3 +40,26 @@ def proxy(net):
 def rig(plane, plane_ns):
     with contextlib.ExitStack() as stack:
         yield Rig(plane, plane_ns, stack)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _early_s3_server(request, tmp_path_factory):
+    """It takes no writes in its first 20 seconds, so it starts while other tests run."""
+    wanted = any("s3_server" in item.fixturenames for item in request.session.items)
+    if not wanted or os.geteuid() != 0 or not (program := programs.seaweedfs()):
+        yield None
+        return
+    with contextlib.ExitStack() as stack:
+        network = NetworkNamespace(stack)
+        server = s3.Server(tmp_path_factory.mktemp("s3"), bucket_rig.HOST, "127.0.0.1")
+        network.launch(*server.command(program))
+        yield network, server
+
+
+@pytest.fixture(scope="session")
+def s3_server(_early_s3_server):
+    """A real one, and the network namespace that it is in."""
+    if not _early_s3_server:
+        pytest.skip("the S3 server needs root, and micromamba to fetch it from conda-forge")
+    _early_s3_server[1].wait_until_ready()
+    return _early_s3_server
