@@ -9,7 +9,6 @@
 #include "shim/idle.h"
 
 #include "lib/clock.h"
-#include "lib/log.h"
 #include "shim/idle_meter.h"
 #include "shim/inbound.h"
 #include "shim/pod.h"
@@ -45,7 +44,6 @@ struct idle {
 	uint64_t cpu_us;
 	int64_t excess_us;
 
-	bool trying;
 	int64_t backoff_ms, not_before_ms;
 };
 
@@ -57,8 +55,11 @@ void idle_note_activity(struct idle *idle)
 
 static void explain(struct idle *idle, const char *cause)
 {
+	struct error notice;
+
+	error_msg(&notice, ENOTSUP, "The sandbox stays awake: %s", cause);
 	if (!idle->has_warned)
-		log_warning("the pod does not sleep: %s", cause);
+		node_link_notice(idle->pod->node, "CannotSleep", true, notice.message);
 	idle->has_warned = true;
 }
 
@@ -180,7 +181,6 @@ static void on_look(void *ctx)
 			timer_start(idle->look, LOOK_AGAIN_MS);
 		return;
 	}
-	idle->trying = true;
 	idle_note_activity(idle);
 	presence_sleep(idle->pod);
 }
@@ -210,15 +210,17 @@ void idle_note_presence(struct idle *idle)
 {
 	if (!idle)
 		return;
-	if (idle->trying && !idle->pod->vmm) {
-		idle->trying = false;
+	if (idle->pod->presence.state == PRESENCE_ASLEEP)
 		idle->backoff_ms = 0;
-	} else if (idle->trying && presence_is_awake(idle->pod)) {
-		idle->trying = false;
-		idle->backoff_ms = MIN(MAX(2 * idle->backoff_ms, FIRST_BACKOFF_MS), MAX_BACKOFF_MS);
-		idle->not_before_ms = clock_monotonic_ms() + idle->backoff_ms;
-	}
 	review_watch(idle);
+}
+
+void idle_note_failure(struct idle *idle)
+{
+	if (!idle)
+		return;
+	idle->backoff_ms = MIN(MAX(2 * idle->backoff_ms, FIRST_BACKOFF_MS), MAX_BACKOFF_MS);
+	idle->not_before_ms = clock_monotonic_ms() + idle->backoff_ms;
 }
 
 void idle_follow_plan(struct idle *idle, const json_t *plan)

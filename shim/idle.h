@@ -13,8 +13,10 @@ void idle_free(struct idle *idle);
 void idle_follow_plan(struct idle *idle, const json_t *plan);
 /* Starts the wait afresh. */
 void idle_note_activity(struct idle *idle);
-/* After each change of presence, and after a sleep that failed. */
+/* After each change of presence. */
 void idle_note_presence(struct idle *idle);
+/* Of a sleep. The next is put off, for longer each time. */
+void idle_note_failure(struct idle *idle);
 
 /* A chore is something that kubelet has the guest do. Its CPU is not work, but it is let finish. */
 void idle_begin_chore(struct idle *idle);

@@ -207,6 +207,7 @@ static void refuse_sleep(struct pod *pod, const struct error *why)
 
 	error_msg(&failure, EIO, "The sandbox stays awake: %s", why->message);
 	node_link_notice(pod->node, "SleepFailed", true, failure.message);
+	idle_note_failure(pod->idle);
 	presence_stay(pod);
 }
 
@@ -235,10 +236,8 @@ void presence_sleep(struct pod *pod)
 	auto_free char *draft = NULL;
 	struct error err;
 
-	if (pod->state != POD_RUNNING || !presence_is_awake(pod) || pod->capture) {
-		idle_note_presence(pod->idle);
+	if (pod->state != POD_RUNNING || !presence_is_awake(pod) || pod->capture)
 		return;
-	}
 	presence_set(pod, PRESENCE_LEAVING);
 	draft = text_format("%s/" DRAFT, pod->footprint.directory);
 	if ((draft ? fs_make_dirs(AT_FDCWD, draft, 0700, &err) : error_oom(&err)) < 0 ||

@@ -2,6 +2,7 @@
 #include "shim/inbound_witness.h"
 #include "test/unit/shim/kubelet.h"
 
+#include <assert.h>
 #include <setjmp.h>
 #include <stdarg.h>
 
@@ -120,6 +121,7 @@ static void no_prefix_of_a_probe_is_judged_and_a_refusal_is_final(UNUSED void **
 		uint8_t damage = round < 2 ? 0 : rand_r(&seed);
 		enum probe_parse last = PROBE_MORE;
 
+		assert(sample->data);
 		sample->data[at] ^= damage;
 		for (size_t len = 0; len <= sample->len; len++) {
 			enum probe_parse r = probe_parse_request(SPAN(sample->data, len), &request);
