@@ -124,7 +124,7 @@ int manifest_seal(const char *directory, const json_t *head, char ret_digest[MAN
 	manifest = head ? json_deep_copy(head) : json_object();
 	files = json_object();
 	while ((entry = fs_next(dir))) {
-		struct sparse_summary summary;
+		struct sparse_summary summary = { 0 };
 
 		if (text_after(entry->d_name, SNAPSHOT_MANIFEST))
 			continue;

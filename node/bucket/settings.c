@@ -135,28 +135,36 @@ static int read_value(int dirfd, const char *key, json_t *secret, struct error *
 	return 0;
 }
 
-int bucket_settings_read(const char *directory, struct bucket_settings *settings, struct error *err)
+static int read_secret(const char *directory, json_t *secret, struct error *err)
 {
 	auto_close int top = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	auto_with(closedir) DIR *dir = NULL;
-	auto_json json_t *secret = NULL;
 	struct dirent *entry;
-	int r = 0;
+	int r;
 
 	/* kubelet swaps this link, so what is behind it is one version of the Secret. */
 	if (top < 0 || !(dir = fs_open_dir(top, "..data/.") ?: fs_open_dir(top, ".")))
-		r = error_set(err, errno, "open %s", directory);
-	else if (!(secret = json_object()))
-		r = error_oom(err);
-	while (r == 0 && (entry = fs_next(dir)))
-		if (entry->d_name[0] != '.')
-			r = read_value(dirfd(dir), entry->d_name, secret, err);
-	if (r == 0 && json_object_size(secret) == 0)
-		return error_msg(err, EINVAL, "no bucket is configured: %s is empty", directory);
-	if (r == 0)
-		r = bucket_settings_parse(secret, settings, err);
+		return error_set(err, errno, "open %s", directory);
+	while ((entry = fs_next(dir)))
+		if (entry->d_name[0] != '.' &&
+		    (r = read_value(dirfd(dir), entry->d_name, secret, err)) < 0)
+			return r;
+	if (json_object_size(secret) == 0)
+		return error_msg(err, EINVAL, "there are none in %s", directory);
+	return 0;
+}
+
+int bucket_settings_read(const char *directory, struct bucket_settings *settings, struct error *err)
+{
+	auto_json json_t *secret = json_object();
+
+	if (!secret)
+		return error_oom(err);
 	/* Not the cause's own code: -ENOENT would say that a snapshot is not there. */
-	return r < 0 ? error_wrap(err, EINVAL, "the bucket's settings") : 0;
+	if (read_secret(directory, secret, err) < 0 ||
+	    bucket_settings_parse(secret, settings, err) < 0)
+		return error_wrap(err, EINVAL, "the bucket's settings");
+	return 0;
 }
 
 void bucket_settings_done(struct bucket_settings *settings)
