@@ -81,7 +81,7 @@ static int read_xattrs(struct walk *walk, int fd, struct buf *out)
 		int r;
 
 		/* A label of the machine that built the image. */
-		if (text_equal(name, "security.selinux"))
+		if (strcmp(name, "security.selinux") == 0)
 			continue;
 		len = fgetxattr(fd, name, walk->value, sizeof(walk->value));
 		r = len < 0 ? negative_errno(errno)
@@ -184,7 +184,7 @@ static int add_content(struct walk *walk, struct tar_entry entry, int fd, const 
 	r = add_header(walk, entry, fd);
 	if (r == 0 && !entry.extents)
 		r = add_extent(walk, fd, (struct tar_extent){ 0, entry.size });
-	for (size_t i = 0; r == 0 && i < entry.n_extents; i++)
+	for (size_t i = 0; r == 0 && entry.extents && i < entry.n_extents; i++)
 		r = add_extent(walk, fd, entry.extents[i]);
 	if (r == 0 && fstat(fd, &after) == 0 &&
 	    (after.st_size != st->st_size ||
@@ -215,9 +215,8 @@ static int add_file(struct walk *walk, int fd, const struct stat *st)
 	entry.size = edited > 0 ? cleaned.len : (uint64_t)st->st_size;
 	if (edited <= 0)
 		return add_content(walk, entry, fd, st);
-	return add_header(walk, entry, fd)
-		       ?: buf_append(&walk->out, buf_span(&cleaned))
-				  ?: buf_append(&walk->out, tar_padding(cleaned.len));
+	r = add_header(walk, entry, fd) ?: buf_append(&walk->out, buf_span(&cleaned));
+	return r ?: buf_append(&walk->out, tar_padding(cleaned.len));
 }
 
 /* ---- The walk ---- */
@@ -311,8 +310,9 @@ static int add_children(struct walk *walk, int dirfd)
 		/* One that was made anew during the listing can be in it twice. */
 		if (i > 0 && text_equal(name, names.items[i - 1]))
 			continue;
-		r = text_print(walk->path + len, PATH_MAX - len, "%s%s", len ? "/" : "", name)
-			    ?: add_entry(walk, dirfd, name);
+		r = text_print(walk->path + len, PATH_MAX - len, "%s%s", len ? "/" : "", name);
+		if (r == 0)
+			r = add_entry(walk, dirfd, name);
 		if (r == -ESTALE)
 			export_tell("left out, as it was replaced meanwhile", walk->path);
 		if (r == -ENOENT || r == -ESTALE)

@@ -44,7 +44,7 @@ static bool take_block(struct span *in, struct span *ret_before, struct span *re
 	    !take_through(&rest, END, ret_base64) || !take_through(&rest, DASHES, NULL))
 		return false;
 	for (const char *c = "\r\n"; *c; c++)
-		if (rest.len > 0 && rest.ptr[0] == *c)
+		if (rest.len > 0 && rest.ptr[0] == (uint8_t)*c)
 			span_take(&rest, 1, NULL);
 	*in = rest;
 	return true;

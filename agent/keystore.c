@@ -69,7 +69,8 @@ static int append_all(struct buf *out, const struct span *pieces, size_t n)
 
 static bool holds(struct span bytes, struct span certificate)
 {
-	return bytes.len > 0 && memmem(bytes.ptr, bytes.len, certificate.ptr, certificate.len);
+	return bytes.ptr && certificate.ptr &&
+	       memmem(bytes.ptr, bytes.len, certificate.ptr, certificate.len);
 }
 
 static int jks_add_entry(struct buf *entries, const char *alias, struct span certificate)
@@ -277,9 +278,11 @@ static int copy_other_bags(struct span in, unsigned depth, struct span certifica
 			*n_bags += depth == BAG_DEPTH;
 		} else if (depth < BAG_DEPTH) {
 			r = copy_other_bags(content, depth + 1, certificate, &inner, n_bags);
-			if (r == 0 && (depth != SECTION_DEPTH || *n_bags > bags_before))
-				r = nest(&inner, &(struct level){ tag, NOTHING }, 1)
-					    ?: buf_append(out, buf_span(&inner));
+			if (r < 0 || (depth == SECTION_DEPTH && *n_bags == bags_before))
+				continue;
+			r = nest(&inner, &(struct level){ tag, NOTHING }, 1);
+			if (r == 0)
+				r = buf_append(out, buf_span(&inner));
 		}
 	}
 	return r;
@@ -288,10 +291,11 @@ static int copy_other_bags(struct span in, unsigned depth, struct span certifica
 static int pkcs12_remove(struct span store, struct span certificate, struct buf *out)
 {
 	size_t n_bags = 0;
+	int r = pkcs12_open(&store);
 
-	return pkcs12_open(&store)
-		       ?: copy_other_bags(store, SECTION_DEPTH, certificate, out, &n_bags)
-				  ?: nest(out, envelope, ARRAY_SIZE(envelope));
+	if (r == 0)
+		r = copy_other_bags(store, SECTION_DEPTH, certificate, out, &n_bags);
+	return r < 0 ? r : nest(out, envelope, ARRAY_SIZE(envelope));
 }
 
 static const struct format jks = { jks_add_entry, jks_join, jks_remove };

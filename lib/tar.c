@@ -40,8 +40,10 @@ static int add_record(struct buf *records, const char *prefix, const char *key, 
 
 	while (len != rest + snprintf(NULL, 0, "%zu", len))
 		len++;
-	return buf_printf(records, "%zu %s%s=", len, prefix, key)
-		       ?: buf_append(records, value) ?: buf_append(records, span_from("\n"));
+	if (buf_printf(records, "%zu %s%s=", len, prefix, key) < 0 ||
+	    buf_append(records, value) < 0)
+		return -ENOMEM;
+	return buf_append(records, span_from("\n"));
 }
 
 static int add_number(struct buf *records, const char *key, int64_t value)
@@ -116,8 +118,9 @@ static int add_records(struct buf *out, struct span records)
 	SET_OCTAL(header.gid, 0);
 	SET_OCTAL(header.mtime, 0);
 	SET_OCTAL(header.size, records.len);
-	return add_block(out, &header)
-		       ?: buf_append(out, records) ?: buf_append(out, tar_padding(records.len));
+	if (add_block(out, &header) < 0 || buf_append(out, records) < 0)
+		return -ENOMEM;
+	return buf_append(out, tar_padding(records.len));
 }
 
 /* GNU's sparse format 1.0. A hole at the end is marked by an empty extent there. */
@@ -179,8 +182,8 @@ int tar_add_header(struct buf *out, const struct tar_entry *entry)
 	    SET_NUMBER(&records, &header, gid, entry->gid) < 0 ||
 	    SET_NUMBER(&records, &header, mtime, entry->mtime) < 0 ||
 	    SET_NUMBER(&records, &header, size, map.len + tar_content_size(entry)) < 0 ||
-	    buf_append(&records, entry->xattrs) < 0)
+	    buf_append(&records, entry->xattrs) < 0 || add_records(out, buf_span(&records)) < 0 ||
+	    add_block(out, &header) < 0)
 		return -ENOMEM;
-	return add_records(out, buf_span(&records))
-		       ?: add_block(out, &header) ?: buf_append(out, buf_span(&map));
+	return buf_append(out, buf_span(&map));
 }

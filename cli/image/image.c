@@ -24,28 +24,25 @@ static int encode(json_t *taken, const char *type, struct buf *text, struct blob
 	return 0;
 }
 
-int image_assemble(struct layer *layer, const struct settings *settings, struct image *ret,
+int image_assemble(struct layer *layer, const struct settings *settings, struct image *image,
 		   struct error *err)
 {
-	auto_image struct image image = { 0 };
 	char diff_id[DIGEST_SIZE];
 	json_t *config, *manifest;
-	int r = layer_finish(layer, &image.layer, diff_id, err);
+	int r = layer_finish(layer, &image->layer, diff_id, err);
 
 	if (r < 0)
 		return r;
 	config = json_pack("{ss ss sO s{ss s[s]} s[{ss}]}", "architecture", settings->architecture,
 			   "os", "linux", "config", settings->config, "rootfs", "type", "layers",
 			   "diff_ids", diff_id, "history", "created_by", "sunaba export");
-	if (encode(config, TYPE("config"), &image.config_text, &image.config) < 0)
+	if (encode(config, TYPE("config"), &image->config_text, &image->config) < 0)
 		return error_oom(err);
-	manifest =
-		json_pack("{si ss so s[o]}", "schemaVersion", 2, "mediaType", TYPE("manifest"),
-			  "config", descriptor(&image.config), "layers", descriptor(&image.layer));
-	if (encode(manifest, TYPE("manifest"), &image.manifest_text, &image.manifest) < 0)
+	manifest = json_pack("{si ss so s[o]}", "schemaVersion", 2, "mediaType", TYPE("manifest"),
+			     "config", descriptor(&image->config), "layers",
+			     descriptor(&image->layer));
+	if (encode(manifest, TYPE("manifest"), &image->manifest_text, &image->manifest) < 0)
 		return error_oom(err);
-	*ret = image;
-	image = (struct image){ 0 };
 	return 0;
 }
 
@@ -101,10 +98,11 @@ int image_write_archive(const struct image *image, const struct reference *refer
 	int r = text_print(name, sizeof(name), "%s/%s:%s", reference->registry,
 			   reference->repository, reference->tag);
 
-	for (size_t i = 0; r == 0 && i < ARRAY_SIZE(blobs); i++)
-		r = text_print(paths[i], sizeof(paths[i]), BLOBS "%s",
-			       strchr(blobs[i]->digest, ':') + 1)
-			    ?: add_file(fd, paths[i], blobs[i]);
+	for (size_t i = 0; r == 0 && i < ARRAY_SIZE(blobs); i++) {
+		text_print(paths[i], sizeof(paths[i]), BLOBS "%s",
+			   strchr(blobs[i]->digest, ':') + 1);
+		r = add_file(fd, paths[i], blobs[i]);
+	}
 	if (r == 0)
 		r = add_document(fd, "oci-layout",
 				 json_pack("{ss}", "imageLayoutVersion", "1.0.0"));

@@ -10,8 +10,8 @@ struct image {
 	struct buf config_text, manifest_text;
 };
 
-/* Finishes the layer, which must outlive the image. The same input gives the same digest. */
-int image_assemble(struct layer *layer, const struct settings *settings, struct image *ret,
+/* Fills an image that starts zeroed. Finishes the layer, which must outlive it. */
+int image_assemble(struct layer *layer, const struct settings *settings, struct image *image,
 		   struct error *err);
 void image_done(struct image *image);
 #define auto_image __attribute__((cleanup(image_done)))

@@ -72,15 +72,15 @@ static int merge_file(json_t *merged, const char *path, struct error *err)
 /* Returns how many files there were. Only one that is named by the option has to exist. */
 static int merge_files(json_t *merged, const char *chosen, struct error *err)
 {
+	const char *variable = getenv("KUBECONFIG");
 	auto_free char *list = NULL;
 	char *rest;
 	int r, count = 0;
 
 	if (chosen)
 		return merge_file(merged, chosen, err) ?: 1;
-	rest = list = text_empty(getenv("KUBECONFIG"))
-			      ? text_format("%s/.kube/config", getenv("HOME") ?: "")
-			      : strdup(getenv("KUBECONFIG"));
+	rest = list = text_empty(variable) ? text_format("%s/.kube/config", getenv("HOME") ?: "")
+					   : strdup(variable);
 	if (!list)
 		return error_oom(err);
 	while (rest) {
@@ -215,7 +215,7 @@ int kubeconfig_load(const struct kubeconfig_choice *choice, struct kube_config *
 	auto_json json_t *merged = json_pack("{s[] s[] s[]}", "clusters", "users", "contexts");
 	auto_with(kube_config_free) struct kube_config *config = NULL;
 	auto_buf struct buf own = { 0 };
-	const char *context, *namespace;
+	const char *context, *chosen;
 	int r = merged ? merge_files(merged, choice->file, err) : error_oom(err);
 
 	if (r < 0)
@@ -232,12 +232,12 @@ int kubeconfig_load(const struct kubeconfig_choice *choice, struct kube_config *
 			return r;
 	}
 
-	namespace = choice->namespace
-			    ?: json_text(find_named(merged, "contexts", context, "context"),
-					 "namespace");
-	if (text_empty(namespace))
-	namespace = own.len ? (const char *)own.data : "default";
-	*ret_namespace = strdup(namespace);
+	chosen = choice->namespace;
+	if (!chosen)
+		chosen = json_text(find_named(merged, "contexts", context, "context"), "namespace");
+	if (text_empty(chosen))
+		chosen = own.len ? (const char *)own.data : "default";
+	*ret_namespace = strdup(chosen);
 	if (!*ret_namespace)
 		return error_oom(err);
 	*ret = take_ptr(&config);

@@ -49,8 +49,9 @@ static int find_container(const json_t *pod, const char *name, const json_t **re
 	if (!name)
 		name = kube_annotation(pod, "kubectl.kubernetes.io/default-container");
 	if (!name)
-		name = json_text(json_array_get(json_at(pod, "spec", "containers"), 0), "name")
-			       ?: "";
+		name = json_text(json_array_get(json_at(pod, "spec", "containers"), 0), "name");
+	if (!name)
+		return error_msg(err, EPROTO, "pod %s has no container", kube_name(pod));
 	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
 		const json_t *spec = kube_find(json_at(pod, "spec", kinds[i].specs), "name", name);
 		const json_t *status =

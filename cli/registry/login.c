@@ -109,8 +109,9 @@ int login_find(const char *registry, struct login *ret, struct error *err)
 	/* jansson's own message would quote what may be a password. */
 	if (!config)
 		return error_msg(err, EINVAL, "%s is not JSON at line %d", path, problem.line);
-	helper = json_string_value(find_entry(json_at(config, "credHelpers"), registry))
-			 ?: json_text(config, "credsStore");
+	helper = json_string_value(find_entry(json_at(config, "credHelpers"), registry));
+	if (!helper)
+		helper = json_text(config, "credsStore");
 	if (!text_empty(helper))
 		return ask_helper(helper, registry, ret, err);
 	return read_entry(find_entry(json_at(config, "auths"), registry), ret, err);

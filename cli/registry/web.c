@@ -210,9 +210,9 @@ static int exchange(struct web *web, const struct web_request *request, const ch
 				 "the registry names an address that is not a web URL");
 	if (request->body_is_secret && !at_home)
 		return error_msg(err, EPERM, "%s wants the credential sent on to %s", home, origin);
-	r = add_header(&headers, "Authorization", at_home ? request->authorization : NULL, err)
-		    ?: add_header(&headers, "Content-Type",
-				  request->body ? request->body->media_type : NULL, err);
+	r = add_header(&headers, "Authorization", at_home ? request->authorization : NULL, err);
+	if (r == 0 && request->body)
+		r = add_header(&headers, "Content-Type", request->body->media_type, err);
 	if (r < 0)
 		return r;
 

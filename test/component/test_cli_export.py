@@ -141,6 +141,7 @@ def bcrypt(password):
     return crypt(password.encode(), b"$2b$04$" + b"." * 22).decode()
 
 
+@pytest.mark.slow
 def test_a_push_with_a_password_and_a_private_ca(rig, tmp_path):
     (tmp_path / "users").write_text(f"me:{bcrypt(PASSWORD)}\n")
     auth = {"htpasswd": {"realm": "test", "path": str(tmp_path / "users")}}
@@ -210,6 +211,7 @@ def test_a_push_with_tokens(rig, tmp_path, entry):
     assert push(rig, store.address).strip().endswith(store.digest("team/box", "1"))
 
 
+@pytest.mark.slow
 def test_plain_http_only_on_request(rig, tmp_path):
     store = rig.stack.enter_context(registry.serving(tmp_path))
     push(rig, store.address, fails_with="--plain-http")
