@@ -11,16 +11,21 @@
 #define REPOSITORY "^" COMPONENT "(/" COMPONENT ")*$"
 #define TAG "^[a-zA-Z0-9_][a-zA-Z0-9._-]*$"
 
-static bool matches(const char *pattern, const char *text)
-{
+struct rule {
+	const char *pattern;
+	bool compiled;
 	regex_t regex;
-	bool found;
+};
 
-	if (regcomp(&regex, pattern, REG_EXTENDED | REG_NOSUB) != 0)
-		return false;
-	found = regexec(&regex, text, 0, NULL, 0) == 0;
-	regfree(&regex);
-	return found;
+static struct rule registries = { .pattern = REGISTRY }, repositories = { .pattern = REPOSITORY },
+		   tags = { .pattern = TAG };
+
+static bool matches(struct rule *rule, const char *text)
+{
+	if (!rule->compiled)
+		rule->compiled =
+			regcomp(&rule->regex, rule->pattern, REG_EXTENDED | REG_NOSUB) == 0;
+	return rule->compiled && regexec(&rule->regex, text, 0, NULL, 0) == 0;
 }
 
 /* A first part is a host only if it could not be a user of Docker Hub. */
@@ -51,8 +56,8 @@ int reference_parse(const char *text, struct reference *ret, struct error *err)
 		       is_official ? "library/" : "", (int)len, rest) < 0 ||
 	    text_print(parsed.tag, sizeof(parsed.tag), "%s",
 		       rest[len] ? rest + len + 1 : "latest") < 0 ||
-	    !matches(REGISTRY, parsed.registry) || !matches(REPOSITORY, parsed.repository) ||
-	    !matches(TAG, parsed.tag))
+	    !matches(&registries, parsed.registry) || !matches(&repositories, parsed.repository) ||
+	    !matches(&tags, parsed.tag))
 		return error_msg(
 			err, EINVAL,
 			"\"%.300s\" is not an image's name, such as example.com/team/box:v1", text);
