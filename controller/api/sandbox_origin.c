@@ -63,17 +63,20 @@ static void note_fork(const json_t *sandbox, const json_t *pod, bool restored,
 	}
 }
 
-static bool is_misplaced(const json_t *pod, const json_t *snapshot)
+/* A pod without the annotation is left alone, or a webhook that drops it would cause a loop. */
+static bool was_made_for_other(const json_t *pod, const char *annotation, const char *present)
 {
-	char key[PLACEMENT_KEY_SIZE];
+	const char *then = kube_annotation(pod, annotation);
 
-	placement_key(snapshot, key);
-	return !text_equal(kube_annotation(pod, ANNOTATION_PLACED_FOR), key);
+	return then && !text_equal(then, present);
 }
 
-static int judge_pod(const struct controller *controller, const json_t *pod,
+/* A pod's spec cannot be corrected, and one that has not started has nothing to lose. */
+static int judge_pod(const struct controller *controller, const json_t *sandbox, const json_t *pod,
 		     struct sandbox_origin *origin)
 {
+	const char *spec_hash = json_text(sandbox, "spec", "podSpecHash");
+	char key[PLACEMENT_KEY_SIZE];
 	const json_t *same;
 	int r;
 
@@ -81,8 +84,10 @@ static int judge_pod(const struct controller *controller, const json_t *pod,
 	if (origin->outdated || !origin->snapshot)
 		return 0;
 	r = restore_check(controller, pod, &same, &origin->obstacle);
-	/* A pod's spec cannot be corrected, and one that has not started has nothing to lose. */
-	origin->outdated = (r < 0 || !pod_node(pod)) && is_misplaced(pod, origin->snapshot);
+	placement_key(origin->snapshot, key);
+	if (r < 0 || !pod_node(pod))
+		origin->outdated = was_made_for_other(pod, ANNOTATION_PLACED_FOR, key) ||
+				   was_made_for_other(pod, ANNOTATION_SPEC_HASH, spec_hash);
 	return r;
 }
 
@@ -102,10 +107,7 @@ int sandbox_origin(const struct controller *controller, const json_t *sandbox, c
 		r = restore_find(controller, kube_namespace(sandbox), origin->wish,
 				 &origin->snapshot, &origin->obstacle);
 	if (pod)
-		r = judge_pod(controller, pod, origin) ?: r;
-	if (pod && r < 0 && r != -EAGAIN)
-		origin->outdated |= !text_equal(kube_annotation(pod, ANNOTATION_SPEC_HASH),
-						json_text(sandbox, "spec", "podSpecHash"));
+		r = judge_pod(controller, sandbox, pod, origin) ?: r;
 	origin->waits = r == -EAGAIN;
 	return r == -ENOMEM ? r : 0;
 }

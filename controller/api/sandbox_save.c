@@ -146,25 +146,29 @@ static bool has_work(const struct sandbox_saves *saves, const json_t *pod)
 static void describe(struct sandbox_saves *saves, const json_t *pod)
 {
 	const json_t *save = pod ? saves->own : saves->earlier;
-	struct life_notice *notice = &saves->progress;
+	const char *cause = snapshot_message(save, "Ready");
 	bool unfinished = save && snapshot_stage(save) < SNAPSHOT_STORED;
+	char *out = saves->progress.message;
+	size_t size = sizeof(saves->progress.message);
 
 	if (!unfinished && (!saves->wanted || saves->ends_pod))
 		return;
-	notice->reason =
-		snapshot_stage(save) == SNAPSHOT_FAILED ? REASON_SAVE_FAILED : REASON_SAVING;
+	saves->progress.reason = save && !unfinished ? REASON_SAVE_FAILED : REASON_SAVING;
 	if (!save)
-		text_print(notice->message, sizeof(notice->message),
-			   "The pod will be saved once its containers have all started");
+		text_print(out, size, "The pod will be saved%s",
+			   pod_is_running(pod) ? "" : " once its containers have all started");
 	else if (!unfinished)
-		text_print(notice->message, sizeof(notice->message),
-			   "The save %s failed, so the pod runs on, and another will be tried. %s",
-			   kube_name(save), snapshot_message(save, "Ready"));
+		text_print(out, size,
+			   "The save %s failed, so the pod runs on until the next try. %s",
+			   kube_name(save), cause);
+	else if (pod)
+		text_print(out, size, "The pod is being saved as the SandboxSnapshot %s%s%s",
+			   kube_name(save), *cause ? ". " : "", cause);
 	else
-		text_print(notice->message, sizeof(notice->message),
-			   "The pod is being saved as the SandboxSnapshot %s%s%s", kube_name(save),
-			   *snapshot_message(save, "Ready") ? ". " : "",
-			   snapshot_message(save, "Ready"));
+		text_print(out, size,
+			   "The save of the last pod is not complete. To give it up, delete the "
+			   "SandboxSnapshot %s%s%s",
+			   kube_name(save), *cause ? ". " : "", cause);
 }
 
 int sandbox_saves(const struct controller *controller, const json_t *sandbox, const json_t *pod,

@@ -152,9 +152,12 @@ static int follow_order(struct draft *draft)
 		failed = news->fatal;
 	} else {
 		bool import = snapshot_is_import(draft->snapshot);
+		const char *delay = json_text(report, "message");
 
-		SAY(&draft->ready, false, import ? "Importing" : "Capturing", "The node %s is %s",
-		    draft->node, import ? "reading it from the bucket" : "taking it");
+		SAY(&draft->ready, false, import ? "Importing" : "Capturing",
+		    "The node %s is %s%s%s", draft->node,
+		    import ? "reading it from the bucket" : "taking it",
+		    delay ? ", and will try again after: " : "", delay ?: "");
 		failed = false;
 	}
 	if (!failed)
