@@ -4,8 +4,7 @@
 
 /* A report has an order's `about` in it. */
 #define MAX_REPORT_BYTES 32768
-#define MAX_ID 64
-#define MAX_RESTORED 4096
+#define MAX_EARLY_BYTES (1 << 20)
 
 static int put(json_t **table, const char *key, json_t *value)
 {
@@ -23,14 +22,14 @@ static void send_soon(struct node *node)
 int fleet_order(struct fleet *fleet, const char *name, const char *id, json_t *order)
 {
 	auto_json json_t *taken = order;
-	struct node *node = order ? fleet_need_node(fleet, name) : NULL;
+	struct node *node = taken ? fleet_need_node(fleet, name) : NULL;
 
 	if (!node)
 		return -ENOMEM;
-	if (json_equal(json_at(node->orders, id), order))
+	if (json_equal(json_at(node->orders, id), taken))
 		return 0;
 	send_soon(node);
-	return put(&node->orders, id, order);
+	return put(&node->orders, id, taken);
 }
 
 void fleet_withdraw_order(struct fleet *fleet, const char *name, const char *id)
@@ -84,6 +83,17 @@ bool fleet_has_restored(const struct fleet *fleet, const char *uid, const char *
 	return said && (!id || text_equal(said, id));
 }
 
+static void forget_unplanned(struct node *node)
+{
+	const json_t *id;
+	const char *uid;
+	void *next;
+
+	json_object_foreach_safe(node->restored, next, uid, id)
+		if (!fleet_find_assignment(node->fleet, uid))
+			json_object_del(node->restored, uid);
+}
+
 json_t *fleet_orders_message(struct node *node)
 {
 	const json_t *said;
@@ -93,6 +103,7 @@ json_t *fleet_orders_message(struct node *node)
 	json_object_foreach_safe(node->order_reports, next, key, said)
 		if (!json_at(node->orders, key))
 			json_object_del(node->order_reports, key);
+	forget_unplanned(node);
 	return json_pack("{so}", "orders",
 			 node->orders ? json_incref(node->orders) : json_object());
 }
@@ -100,16 +111,24 @@ json_t *fleet_orders_message(struct node *node)
 void fleet_forget_connection(struct node *node)
 {
 	node->has_orders = false;
+	node->early_bytes = 0;
 	json_decref(take_ptr(&node->order_reports));
+	forget_unplanned(node);
 }
 
 /*
  * A node speaks as soon as it has joined, and this replica's caches may be behind. So until it is
  * synced, what it says is kept, within bounds, to be believed once there is an order or a plan.
  */
-static bool may_keep(const struct node *node, const json_t *table, size_t most)
+static bool may_keep(struct node *node, const json_t *body, bool is_known)
 {
-	return !node->synced && json_object_size(table) < most;
+	size_t bytes = json_dumpb(body, NULL, 0, JSON_COMPACT);
+
+	if (bytes > MAX_REPORT_BYTES)
+		return false;
+	if (!is_known)
+		node->early_bytes += bytes;
+	return is_known || (!node->synced && node->early_bytes <= MAX_EARLY_BYTES);
 }
 
 static void take_report(struct node *node, json_t *body)
@@ -118,9 +137,7 @@ static void take_report(struct node *node, json_t *body)
 	const char *id = json_text(body, "snapshot") ?: "";
 	const json_t *order = json_at(node->orders, id);
 
-	if ((!order && !may_keep(node, node->order_reports, FLEET_MAX_ORDERS)) ||
-	    json_dumpb(body, NULL, 0, JSON_COMPACT) > MAX_REPORT_BYTES ||
-	    put(&node->order_reports, id, body) < 0)
+	if (!may_keep(node, body, order) || put(&node->order_reports, id, body) < 0)
 		return;
 	if (order)
 		fleet->handler->order_reported(fleet->ctx, json_text(order, "namespace"),
@@ -141,8 +158,7 @@ static void take_restored(struct node *node, json_t *body)
 	const char *uid = json_text(body, "uid"), *id = json_text(body, "snapshot");
 	const struct fleet *fleet = node->fleet;
 
-	if (!uid || !id || strlen(uid) > MAX_ID || strlen(id) > MAX_ID ||
-	    (!assignment && !may_keep(node, node->restored, MAX_RESTORED)) ||
+	if (!uid || !id || !may_keep(node, body, assignment) ||
 	    put(&node->restored, uid, json_at(body, "snapshot")) < 0)
 		return;
 	if (assignment)

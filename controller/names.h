@@ -25,7 +25,7 @@
 #define ANNOTATION_RESTORE_FROM "sunaba.dev/restore-from"
 #define ANNOTATION_RESTORE_MODE "sunaba.dev/restore-mode"
 #define ANNOTATION_RESUME_FROM "sunaba.dev/resume-from"
-#define ANNOTATION_RESUME_MODE "sunaba.dev/resume-mode"
+#define ANNOTATION_RESUME_DISKS "sunaba.dev/resume-disks-of"
 #define ANNOTATION_PLACED_FOR "sunaba.dev/placed-for"
 #define ANNOTATION_LABELS "agents.x-k8s.io/propagated-labels"
 #define ANNOTATION_ANNOTATIONS "agents.x-k8s.io/propagated-annotations"

@@ -40,10 +40,12 @@ static bool has_outgrown(const json_t *sandbox, const char *name)
 static struct restore_wish wish_for_next(const json_t *sandbox, const json_t *save)
 {
 	struct restore_wish fork = restore_wish_of_sandbox(sandbox);
+	/* It names the save, so that it costs no later one its memory. */
+	bool disks_only =
+		text_equal(kube_annotation(sandbox, ANNOTATION_RESUME_DISKS), kube_name(save));
 
 	if (save)
-		return (struct restore_wish){ kube_name(save),
-					      kube_annotation(sandbox, ANNOTATION_RESUME_MODE),
+		return (struct restore_wish){ kube_name(save), disks_only ? MODE_DISKS : NULL,
 					      true };
 	return fork.name && !has_outgrown(sandbox, fork.name) ? fork : (struct restore_wish){ 0 };
 }

@@ -339,21 +339,30 @@ static int put_off_deadline(json_t *plan)
 	return 0;
 }
 
-int sandbox_save_plan(const struct controller *controller, const json_t *pod, json_t *plan)
+/* The Sandbox whose reconciler would save the pod, or NULL. */
+static const json_t *saver_of(const struct controller *controller, const json_t *pod)
 {
 	const json_t *sandbox = lineage_owner(controller, CACHE_SANDBOXES, pod);
-	bool ours = !controller->settings->external_api && sandbox &&
-		    lineage_pod(controller, sandbox) == pod;
-	const char *ending;
 
-	if (ours && json_at(plan, "limits", "lifetime") &&
-	    profile_life_terms(controller, sandbox).saves_before_expiry &&
+	return !controller->settings->external_api && lineage_pod(controller, sandbox) == pod
+		       ? sandbox
+		       : NULL;
+}
+
+int sandbox_save_plan(const struct controller *controller, const json_t *pod, json_t *plan)
+{
+	bool expires = json_at(plan, "limits", "lifetime");
+	bool ends = kube_is_deleting(pod) && json_flag(plan, "saveOnEviction");
+	const json_t *sandbox = expires || ends ? saver_of(controller, pod) : NULL;
+	bool saves;
+
+	if (expires && sandbox && profile_life_terms(controller, sandbox).saves_before_expiry &&
 	    put_off_deadline(plan) < 0)
 		return -ENOMEM;
-	if (!kube_is_deleting(pod) || !json_flag(plan, "saveOnEviction"))
+	if (!ends)
 		return 0;
-	ending = ours && pod_is_running(pod) && sandbox_wants_save(controller, sandbox, pod)
-			 ? "save"
-			 : "stop";
-	return json_object_set_new(plan, "ending", json_string(ending)) < 0 ? -ENOMEM : 0;
+	saves = sandbox && pod_is_running(pod) && sandbox_wants_save(controller, sandbox, pod);
+	return json_object_set_new(plan, "ending", json_string(saves ? "save" : "stop")) < 0
+		       ? -ENOMEM
+		       : 0;
 }

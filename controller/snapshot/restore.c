@@ -7,9 +7,6 @@
 #include "controller/snapshot/record.h"
 #include "lib/text.h"
 
-#define MODE_MEMORY "Memory"
-#define MODE_DISKS "Disks"
-
 struct restore_wish restore_wish_of(const json_t *pod)
 {
 	const char *save = kube_annotation(pod, ANNOTATION_RESUME_FROM);
@@ -56,12 +53,11 @@ static int explain(struct restore_wish wish, int code, struct error *err)
 	if (!wish.resumes)
 		return error_msg(err, code, "The SandboxSnapshot \"%.100s\" cannot be restored: %s",
 				 wish.name, cause.message);
-	return error_msg(
-		err, code,
-		"The save \"%.100s\" cannot be resumed: %.220s. To give it up, delete that "
-		"SandboxSnapshot. To keep only its disks, annotate the Sandbox "
-		"with " ANNOTATION_RESUME_MODE "=" MODE_DISKS,
-		wish.name, cause.message);
+	return error_msg(err, code,
+			 "The save \"%.63s\" cannot be resumed: %.200s. To give it up, delete that "
+			 "SandboxSnapshot. To keep only its disks, annotate the Sandbox "
+			 "with " ANNOTATION_RESUME_DISKS "=%.63s",
+			 wish.name, cause.message, wish.name);
 }
 
 static int check_snapshot(const json_t *snapshot, struct restore_wish wish, struct error *err)

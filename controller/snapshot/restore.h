@@ -3,6 +3,9 @@
 
 #include "controller/controller.h"
 
+#define MODE_MEMORY "Memory"
+#define MODE_DISKS "Disks"
+
 /* Borrows from the object. Without a name, the pod starts cold. */
 struct restore_wish {
 	const char *name;

@@ -221,7 +221,7 @@ def test_no_other_pod_runs_a_save(rig):
     rig.bind("box", node)
     assert "has run since" in rig.restore(node, late, "refusal")["refusal"]
     rig.says("sandbox", "box", "Ready", "RestoreRefused", "has run since")
-    ns.patch("sandbox", "box", {"metadata": {"annotations": {"sunaba.dev/resume-mode": "Disks"}}})
+    ns.patch("sandbox", "box", {"metadata": {"annotations": {"sunaba.dev/resume-disks-of": name}}})
     rig.finish("box")
     restore = rig.restore(node, rig.bind("box", node), "disksOnly")
     assert "once" not in restore

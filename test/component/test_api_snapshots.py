@@ -149,6 +149,17 @@ def test_a_namespace_does_not_wait_for_a_removed_node(rig):
 
 
 @slow
+def test_a_deletion_gives_up_on_a_node_that_stays_away(rig):
+    node = rig.node()
+    rig.run(node, manifests.sandbox("parent"))
+    rig.take(node)
+    node.close()
+    rig.ns.delete(KIND, "snap", "--wait=false")
+    rig.says(KIND, "snap", "Ready", "Deleting", node.name)
+    rig.ns.wait_until_gone(KIND, "snap", timeout=180)
+
+
+@slow
 def test_an_import_recovers_a_snapshot_once(rig):
     ns, key = rig.ns, str(uuid.uuid4())
     source = rig.node()
