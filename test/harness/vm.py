@@ -91,6 +91,8 @@ class Vm:
         traces += [line for line in mounts if any(each in line for each in ids)]
         for top in ("/var/lib/sunaba", "/run/sunaba", "/sys/fs/cgroup"):
             for folder, directories, files in os.walk(self.node.path(top)):
+                if folder.endswith("/restores"):
+                    continue  # the mark of a restore outlasts its pod, on purpose
                 names = (name for name in directories + files if any(i in name for i in ids))
                 traces += [str(Path(folder, name)) for name in names]
         return traces
