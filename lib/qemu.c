@@ -359,10 +359,10 @@ void vmm_add_disk(struct vmm *vmm, int fd, unsigned lun, bool writable)
 			    json_pack("{s[{ss ss ss sb}]}", "options", "driver", "raw", "node-name",
 				      QEMU_FIRST_IMAGE, "file", name, "read-only", true),
 			    -1);
-	else
+	else /* By default a full disk would stop the VM, and nothing would continue it. */
 		qmp_execute(vmm->monitor, "device_add",
-			    json_pack("{ss ss ss si si}", "driver", "scsi-hd", "bus", "images.0",
-				      "drive", name, "scsi-id", 0, "lun", lun),
+			    json_pack("{ss ss ss si si ss}", "driver", "scsi-hd", "bus", "images.0",
+				      "drive", name, "scsi-id", 0, "lun", lun, "werror", "report"),
 			    -1);
 }
 

@@ -1,7 +1,7 @@
 /*
  * Creating a container waits in turn for a VM that is awake and not being saved, for a plan that
- * knows it, for its image from the node, for its files to be in the guest, and for the agent. One
- * that a snapshot has is not created, but adopted.
+ * knows it, for its disk images, for its image from the node, for its files to be in the guest, and
+ * for the agent. One that a snapshot has is not created, but adopted.
  */
 #include "shim/container.h"
 
@@ -12,6 +12,7 @@
 #include "shim/alone.h"
 #include "shim/bundle.h"
 #include "shim/capture.h"
+#include "shim/disk_images.h"
 #include "shim/idle.h"
 #include "shim/layers.h"
 #include "shim/restore.h"
@@ -23,6 +24,7 @@
 #include <utlist.h>
 
 #define SETTLE_POLL_MS 2
+#define DISK_POLL_MS 10
 #define PLAN_POLL_MS 50
 #define PLAN_WAIT_MS (20 * 1000)
 /* No process of any Linux has a pid of more bits. */
@@ -266,6 +268,7 @@ static void await_turn(void *ctx)
 	struct pod *pod = container->first->pod;
 	bool adopts = restore_find(pod->restore, container->name) && !pod->restore->disks_only;
 	struct error err;
+	int r;
 
 	idle_note_activity(pod->idle);
 	presence_wake(pod);
@@ -276,6 +279,13 @@ static void await_turn(void *ctx)
 		timer_start(container->plan_wait, PLAN_POLL_MS);
 		return;
 	}
+	r = disk_images_prepare(pod->disk_images, container->config, &err);
+	if (r == -EINPROGRESS)
+		timer_start(container->plan_wait, DISK_POLL_MS);
+	else if (r < 0)
+		container_created(container, &err);
+	if (r < 0)
+		return;
 	/* kubelet's score says how soon the node should give this pod up. */
 	vm_set_oom_score(pod, (int)json_int(container->config, "process", "oomScoreAdj"));
 	if (adopts) {

@@ -2,6 +2,7 @@
 
 #include "lib/fs.h"
 #include "lib/json.h"
+#include "lib/plan.h"
 #include "lib/text.h"
 
 #include <linux/openat2.h>
@@ -17,8 +18,8 @@
 #define DRAFT DISK_IMAGE_DIRECTORY ".new"
 
 #define MIB (UINT64_C(1) << 20)
-/* Half of the largest file that ext4 can hold */
-#define MAX_SIZE (UINT64_C(8) << 40)
+/* The VMM may write no further into any file. */
+#define MAX_SIZE (PLAN_MAX_DISK_MIB * MIB)
 #define MAX_SEARCHED 4096
 #define MAX_DEPTH 64
 #define COMPARED_AT_ONCE (64 * 1024)

@@ -36,16 +36,6 @@ static json_int_t tmpfs_size(const json_t *plan, int fd, json_int_t size_limit)
 	return bytes > 0 && bytes >> 20 < json_int(plan, "vm", "memoryMiB") ? bytes : size_limit;
 }
 
-static int set_group(Grpc__Storage *storage, gid_t group, struct error *err)
-{
-	storage->fs_group = malloc(sizeof(*storage->fs_group));
-	if (!storage->fs_group)
-		return error_oom(err);
-	grpc__fsgroup__init(storage->fs_group);
-	storage->fs_group->group_id = group;
-	return 0;
-}
-
 int empty_dir_add(Grpc__CreateContainerRequest *request, const json_t *plan, const char *home,
 		  const char *name, bool propagates, char ret_path[PATH_MAX], struct error *err)
 {
@@ -72,7 +62,7 @@ int empty_dir_add(Grpc__CreateContainerRequest *request, const json_t *plan, con
 				 &options);
 	if (!storage)
 		return error_oom(err);
-	return st.st_gid == 0 ? 0 : set_group(storage, st.st_gid, err);
+	return st.st_gid == 0 ? 0 : storage_set_group(storage, st.st_gid, err);
 }
 
 int empty_dir_add_limited(Grpc__CreateContainerRequest *request, const json_t *plan,
@@ -116,20 +106,27 @@ static bool descend(struct search *search, DIR *dir, unsigned depth)
 }
 
 /* The volume on the node should hold only the directories that kubelet has made for subPaths. */
+int empty_dir_search(DIR *top, const char *kind, const char *name, const char *source,
+		     char ret_path[PATH_MAX], struct error *err)
+{
+	struct search search = { .path = ret_path };
+
+	if (!top || lstat(source, &search.inode) < 0)
+		return error_set(err, errno, "inspect the %s %s on the node", kind, name);
+	*ret_path = '\0';
+	if (descend(&search, top, 0))
+		return 0;
+	if (search.searched > MAX_SEARCHED)
+		return error_msg(err, EFBIG, "the %s %s has more than %d entries on the node", kind,
+				 name, MAX_SEARCHED);
+	return error_msg(err, EINVAL, "%s is no directory of the %s %s, down to depth %d", source,
+			 kind, name, MAX_DEPTH);
+}
+
 int empty_dir_find_part(const char *home, const char *name, const char *source,
 			char ret_path[PATH_MAX], struct error *err)
 {
-	auto_with(closedir) DIR *dir = open_on_node(home, name);
-	struct search search = { .path = ret_path };
+	auto_with(closedir) DIR *top = open_on_node(home, name);
 
-	if (!dir || lstat(source, &search.inode) < 0)
-		return error_set(err, errno, "inspect the emptyDir %s on the node", name);
-	*ret_path = '\0';
-	if (descend(&search, dir, 0))
-		return 0;
-	if (search.searched > MAX_SEARCHED)
-		return error_msg(err, EFBIG, "the emptyDir %s has more than %d entries on the node",
-				 name, MAX_SEARCHED);
-	return error_msg(err, EINVAL, "%s is no directory of the emptyDir %s, down to depth %d",
-			 source, name, MAX_DEPTH);
+	return empty_dir_search(top, "emptyDir", name, source, ret_path, err);
 }

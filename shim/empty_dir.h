@@ -8,6 +8,7 @@
 #include "lib/json.h"
 #include "lib/proto/kata_agent.pb-c.h"
 
+#include <dirent.h>
 #include <limits.h>
 
 /*
@@ -25,3 +26,6 @@ int empty_dir_add_limited(Grpc__CreateContainerRequest *request, const json_t *p
 /* The subPath, with any subPathExpr expanded, that kubelet has bound at `source`. */
 int empty_dir_find_part(const char *home, const char *name, const char *source,
 			char ret_path[PATH_MAX], struct error *err);
+/* The same in another kind of volume whose files are not on the node. A NULL top has set errno. */
+int empty_dir_search(DIR *top, const char *kind, const char *name, const char *source,
+		     char ret_path[PATH_MAX], struct error *err);

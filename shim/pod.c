@@ -23,6 +23,7 @@
 #include "lib/hold.h"
 #include "lib/log.h"
 #include "shim/bundle.h"
+#include "shim/disk_images.h"
 #include "shim/idle.h"
 #include "shim/inbound.h"
 #include "shim/lifetime.h"
@@ -48,6 +49,7 @@ static void finish(struct pod *pod)
 	inbound_free(take_ptr(&pod->inbound));
 	volumes_free(take_ptr(&pod->volumes));
 	share_free(take_ptr(&pod->share));
+	disk_images_free(take_ptr(&pod->disk_images));
 	vmm_free(take_ptr(&pod->vmm));
 	node_link_free(take_ptr(&pod->node));
 	network_free(take_ptr(&pod->network));
@@ -182,6 +184,10 @@ static void on_guest_awake(void *ctx, UNUSED const void *response, const struct 
 
 static int load(struct pod *pod, struct error *err)
 {
+	int r = vm_check_volumes(&pod->vm, err);
+
+	if (r < 0)
+		return r;
 	pod->loading = true;
 	vmm_restore(pod->vmm);
 	guest_release(pod->guest);
@@ -340,6 +346,8 @@ static void on_plan(void *ctx, const json_t *body)
 	/* An ephemeral container that is refused must not cost the others their volumes. */
 	if (pod->trust && json_at(body, "plan", "refusal") && !json_at(body, "plan", "inbound"))
 		return;
+	if (disk_images_keep_kinds(pod->plan, json_at(body, "plan")) < 0)
+		return;
 	json_decref(pod->plan);
 	pod->plan = json_incref(json_at(body, "plan"));
 	if (pod->state == POD_RUNNING)
@@ -393,11 +401,13 @@ int pod_start(struct pod *pod, json_t *config, struct error *err)
 	pod->config = json_incref(config);
 	pod->uid = uid;
 	pod->volumes = volumes_new(pod);
+	pod->disk_images = disk_images_new(pod);
 	pod->timer = timer_new(on_timer, pod);
 	pod->lifetime = lifetime_new(on_lifetime_over, pod);
 	pod->roster = json_object();
 	pod->idle = idle_new(pod);
-	if (!pod->volumes || !pod->timer || !pod->lifetime || !pod->roster || !pod->idle)
+	if (!pod->volumes || !pod->disk_images || !pod->timer || !pod->lifetime || !pod->roster ||
+	    !pod->idle)
 		return error_oom(err);
 	/* No two shims on a node have the same pid, so no two taps get the same index. */
 	if ((r = presence_init(pod, err)) < 0 ||

@@ -38,6 +38,7 @@ struct pod {
 	struct guest *guest; /* outlives the VM, so that late calls fail in the ordinary way */
 	struct volumes *volumes;
 	struct share *share;
+	struct disk_images *disk_images;
 	struct footprint footprint;
 	struct network *network;
 	struct inbound *inbound;

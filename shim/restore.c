@@ -9,6 +9,7 @@
 #include "lib/snapshot.h"
 #include "lib/text.h"
 #include "lib/ttrpc_wire.h"
+#include "shim/disk_images.h"
 #include "shim/pod.h"
 #include "shim/record.h"
 
@@ -96,6 +97,9 @@ static int take_files(struct pod *pod, struct error *err)
 	struct machine saved;
 	int r = overlay ? load_record(pod->restore, from, &saved, err) : error_oom(err);
 
+	if (r < 0)
+		return r;
+	r = disk_images_inherit(pod, from, pod->restore->record, err);
 	if (r < 0)
 		return r;
 	pod->vm.has_base_disk = true;

@@ -8,8 +8,10 @@
 #include "lib/guest.h"
 #include "lib/log.h"
 #include "lib/virtiofs.h"
+#include "shim/disk_image.h"
 #include "shim/host_path.h"
 #include "shim/pod.h"
+#include "shim/share_claim.h"
 #include "shim/share_match.h"
 #include "shim/storage.h"
 
@@ -38,13 +40,25 @@ struct share {
 	struct export exports[MAX_EXPORTS];
 };
 
+static int check_no_image(const char *source, bool part, struct error *err)
+{
+	auto_close int claim = -1;
+
+	if (share_claim_open(source, part, &claim, NULL) < 0 || !disk_image_exists(claim))
+		return 0;
+	return error_msg(err, EMEDIUMTYPE,
+			 "the claim holds a disk image, so this pod needs a SandboxProfile that "
+			 "lists the volume in diskImages");
+}
+
 static int open_source(const struct share *share, const char *source,
 		       const struct share_match *match, int *ret_fd, struct error *err)
 {
 	const json_t *prefixes = json_at(share->pod->plan, "hostPathPrefixes");
 
 	if (match->kind == SHARE_STORAGE)
-		return host_path_open_any(source, ret_fd, err);
+		return check_no_image(source, match->part, err)
+			       ?: host_path_open_any(source, ret_fd, err);
 	if (match->kind == SHARE_HOST_PART)
 		return host_path_open_part(source, match->volume_path, prefixes, ret_fd, err);
 	return host_path_open(source, prefixes, ret_fd, err);

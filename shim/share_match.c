@@ -35,11 +35,14 @@ static int find_listed(const json_t *plan, const json_t *listed, const json_t *c
 		if (match->kind != SHARE_NONE || is_ambiguous(config, destination))
 			return error_msg(err, EINVAL, "two volumes are mounted there");
 		match->volume_path = json_text(volume, "path");
+		match->volume = json_text(entry, "volume") ?: "";
+		match->part = json_flag(entry, "subPath");
 		if (text_equal(kind, "shared"))
 			match->kind = SHARE_STORAGE;
+		else if (text_equal(kind, "image"))
+			match->kind = SHARE_IMAGE;
 		else if (text_equal(kind, "hostPath") && match->volume_path)
-			match->kind =
-				json_flag(entry, "subPath") ? SHARE_HOST_PART : SHARE_HOST_PATH;
+			match->kind = match->part ? SHARE_HOST_PART : SHARE_HOST_PATH;
 		else
 			return error_msg(err, EINVAL, "the plan does not describe its volume");
 	}

@@ -9,12 +9,14 @@ enum share_kind {
 	SHARE_STORAGE,	 /* Kubernetes provided it, so its source may be anywhere */
 	SHARE_HOST_PATH, /* the pod chose it, so it must be under a prefix */
 	SHARE_HOST_PART, /* a subPath of the above */
+	SHARE_IMAGE,	 /* a claim that is not shared, but holds a disk image */
 };
 
 struct share_match {
 	enum share_kind kind;
-	const char *volume_path; /* of a hostPath volume; borrowed from the plan */
-	bool read_only;
+	/* Borrowed from the plan. The path is a hostPath volume's. */
+	const char *volume, *volume_path;
+	bool read_only, part;
 };
 
 /* config is the container's, which has the mount. */

@@ -26,3 +26,13 @@ Grpc__Storage *storage_append(Grpc__CreateContainerRequest *request, const char 
 		return NULL;
 	return storage;
 }
+
+int storage_set_group(Grpc__Storage *storage, gid_t group, struct error *err)
+{
+	storage->fs_group = malloc(sizeof(*storage->fs_group));
+	if (!storage->fs_group)
+		return error_oom(err);
+	grpc__fsgroup__init(storage->fs_group);
+	storage->fs_group->group_id = group;
+	return 0;
+}

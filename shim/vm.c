@@ -143,6 +143,19 @@ int vm_expect_disk(struct vm *vm, int image, const char *volume, struct error *e
 	return append(vm, volume, volume, &fd, err);
 }
 
+int vm_check_volumes(const struct vm *vm, struct error *err)
+{
+	for (unsigned i = 0; i < vm->n_disks; i++)
+		if (vm->disks[i].fd < 0)
+			return error_msg(
+				err, EINVAL,
+				"the snapshot has the disk image \"%s\", so a container must mount "
+				"it "
+				"that is, or comes before, one of the snapshot's running ones",
+				vm->disks[i].key);
+	return 0;
+}
+
 static int check_running(const struct pod *pod, struct error *err)
 {
 	return pod->state == POD_RUNNING && pod->vmm

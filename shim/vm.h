@@ -39,3 +39,5 @@ int vm_add_image(struct pod *pod, const char *directory, int *hold, unsigned *re
 int vm_add_volume(struct pod *pod, const char *name, int fd, unsigned *ret_lun, struct error *err);
 /* Before the launch: a snapshot's next disk. Takes an image's descriptor, or a volume's name. */
 int vm_expect_disk(struct vm *vm, int image, const char *volume, struct error *err);
+/* Fails if such a volume has not been supplied. */
+int vm_check_volumes(const struct vm *vm, struct error *err);

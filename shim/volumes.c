@@ -7,7 +7,9 @@
 #include "shim/volumes.h"
 
 #include "lib/jail.h"
+#include "lib/log.h"
 #include "lib/proto/sunaba_files.pb-c.h"
+#include "shim/disk_images.h"
 #include "shim/empty_dir.h"
 #include "shim/mirror.h"
 #include "shim/mounts.h"
@@ -20,6 +22,8 @@
 
 #include <sys/stat.h>
 #include <utlist.h>
+
+#define SYNC_TIMEOUT_MS (30 * 1000)
 
 struct pod_copy {
 	char *target;
@@ -41,6 +45,10 @@ struct user {
 	char *id;
 	struct termination *termination;
 	char *directory; /* of its own copies in the guest, once it has one */
+	bool has_disk_image;
+	/* Of volumes_collect() */
+	void (*collected)(void *ctx);
+	void *collector;
 	struct user *next;
 
 	/* Until its files are in the guest */
@@ -316,9 +324,14 @@ static int classify_all(struct translation *t, json_t *mounts, struct error *err
 	for (size_t i = 0; i < t->user->n_uses; i++) {
 		json_t *mount = json_array_get(mounts, i);
 		struct use *use = &t->user->uses[i];
-		int r = share_translate_mount(t->volumes->pod->share, t->config, mount,
-					      inherited_place(t, mount), t->request, err);
+		const char *place = inherited_place(t, mount);
+		int r = disk_images_translate_mount(t->volumes->pod->disk_images, t->config, mount,
+						    place, t->request, err);
 
+		t->user->has_disk_image |= r > 0;
+		if (r == 0)
+			r = share_translate_mount(t->volumes->pod->share, t->config, mount, place,
+						  t->request, err);
 		if (r == 0)
 			r = mount_classify(mount, &t->owner, &use->shape, err);
 		if (r < 0)
@@ -353,6 +366,7 @@ static void user_free(struct user *user)
 {
 	LL_DELETE(user->volumes->users, user);
 	stop_waiting(user);
+	guest_cancel(user->volumes->pod->guest, user);
 	termination_free(user->termination);
 	free(user->directory);
 	free(user->id);
@@ -422,21 +436,45 @@ void volumes_replace(struct volumes *volumes, const char *container_id, struct b
 	start_copying(user_find(volumes, container_id), batch);
 }
 
+static void on_synced(void *ctx, UNUSED const void *response, const struct error *failure)
+{
+	struct user *user = ctx;
+
+	if (failure)
+		log_warning("write out the disk images: %s", failure->message);
+	if (user->termination)
+		termination_collect(user->termination, user->collected, user->collector);
+	else
+		user->collected(user->collector);
+}
+
+/* Once the last container's exit is known, the VM is killed with no further word. */
 void volumes_collect(struct volumes *volumes, const char *container_id, void (*done)(void *ctx),
 		     void *ctx)
 {
 	struct user *user = user_find(volumes, container_id);
+	struct error err;
 
-	if (user && user->termination)
-		termination_collect(user->termination, done, ctx);
-	else
+	if (!user) {
 		done(ctx);
+		return;
+	}
+	user->collected = done;
+	user->collector = ctx;
+	if (!user->has_disk_image)
+		on_synced(user, NULL, NULL);
+	else if (guest_call(volumes->pod->guest, "Sync", NULL, SYNC_TIMEOUT_MS, on_synced, user,
+			    &err) < 0)
+		on_synced(user, NULL, &err);
 }
 
 void volumes_cancel(struct volumes *volumes, const void *ctx)
 {
-	for (struct user *user = volumes ? volumes->users : NULL; user; user = user->next)
+	for (struct user *user = volumes ? volumes->users : NULL; user; user = user->next) {
+		if (user->collector == ctx)
+			guest_cancel(volumes->pod->guest, user);
 		termination_cancel(user->termination, ctx);
+	}
 }
 
 void volumes_release(struct volumes *volumes, const char *container_id)

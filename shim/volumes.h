@@ -29,8 +29,9 @@ void volumes_replace(struct volumes *volumes, const char *container_id, struct b
 /* The rest accept NULL volumes, which is what a pod has once its VM is gone. */
 
 /*
- * A container has exited: brings its termination message to where kubelet reads it. Calls done
- * within a bounded time whatever the guest does, perhaps before it returns.
+ * A container has exited: writes out its disk images, and brings its termination message to where
+ * kubelet reads it. Calls done within a bounded time whatever the guest does, perhaps before it
+ * returns.
  */
 void volumes_collect(struct volumes *volumes, const char *container_id, void (*done)(void *ctx),
 		     void *ctx);
