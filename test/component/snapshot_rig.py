@@ -1,8 +1,9 @@
 """Plays the scheduler, kubelet and the nodes' daemons around snapshots, a step at a time."""
 
+import contextlib
 import secrets
 
-from devtools.plane.api import STRATEGIC_PATCH
+from devtools.plane.api import STRATEGIC_PATCH, Refusal
 from harness import eventually, manifests
 from harness.kubectl import condition
 
@@ -46,6 +47,17 @@ def fork(name, source="snap", mode=None, **options):
 class Rig:
     def __init__(self, plane, ns, stack):
         self.plane, self.ns, self._stack = plane, ns, stack
+        stack.callback(self._clear)
+
+    def _clear(self):
+        """No kubelet or node is left to let these go, and other tests share the control plane."""
+        self.ns.remove()
+        for kind in "pod", KIND:
+            for each in self.ns.list(kind):
+                path = self.ns.path(kind, name_of(each))
+                with contextlib.suppress(Refusal):
+                    self.plane.api.call("DELETE", path, {"gracePeriodSeconds": 0})
+                    self.ns.patch(kind, name_of(each), {"metadata": {"finalizers": None}})
 
     def node(self, cpu=CPU, bucket=False):
         name = f"played-{secrets.token_hex(3)}"

@@ -57,14 +57,13 @@ def test_a_fork_waits_for_its_snapshot_and_outlives_it(rig, node):
     }
     assert node.plans[uid(pod)]["vm"]["diskMiB"] == 4096
     rig.start("child")
-    rig.says("sandbox", "child", "Forked", "Restored", "snap")
+    running = rig.says("sandbox", "child", "Forked", "Restored", "snap")
+    assert condition(running, "Ready")["status"] == "True"
 
-    start = ns.mark()
     rig.discard(node, "snap")
     rig.restore(node, pod, "refusal")
     rig.settle()
-    assert {each.resource for each in ns.writes(start)} <= {f"{KIND}s", f"{KIND}s/status", "events"}
-    assert condition(ns.get("sandbox", "child"), "Ready")["status"] == "True"
+    assert ns.get("sandbox", "child") == running and not rig.is_ending("child")
 
 
 @slow
