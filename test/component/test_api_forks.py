@@ -3,7 +3,6 @@
 import pytest
 
 from component.snapshot_rig import (
-    KIND,
     RESTORE_FROM,
     annotated,
     fork,
