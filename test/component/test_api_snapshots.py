@@ -265,7 +265,10 @@ def test_it_works_beside_another_controller(bare_plane, rig):
     owner = {key: parent[key] for key in ("apiVersion", "kind")} | {"name": "parent"}
     pod["metadata"]["ownerReferences"] = [owner | {"uid": uid(parent), "controller": True}]
     ns.create(pod)
-    rig.start("parent-x7")
+    save = {"reason": "Suspend", "attempt": 1, "sandboxUID": uid(parent)}
+    save["podUID"] = uid(rig.start("parent-x7"))
+    ns.apply(snapshot("forged", sandboxName="parent", save=save))
+    rig.says(KIND, "forged", "Ready", "NotRequested")
     taken = rig.take(node)
 
     def child(name, place):
