@@ -139,7 +139,7 @@ def test_a_download_leaves_a_linked_file_alone(op):
     op.target.mkdir()
     in_use = op.directory / "in-use"
     in_use.write_bytes(b"a running VM's")
-    (op.target / "memory").hardlink_to(in_use)
+    (op.target / "state").hardlink_to(in_use)
     op.assert_intact(snapshot, command)
     assert in_use.read_bytes() == b"a running VM's"
 
