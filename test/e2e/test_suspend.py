@@ -106,7 +106,7 @@ def test_a_file_on_a_claim_stays_open(ns):
     assert_continues(resume(ns, "box"), before)
     ask(box, "two")
     assert box.sh("cat /home/journal /part/file").stdout.split() == ["one", "two", "there"]
-    box.sh("nc -z 127.0.0.1 8080", container="sidecar")
+    assert "404" in box.sh("wget -O- 127.0.0.1:8080", container="sidecar", check=False).stderr
 
     take(ns, "point", "box")
     assert condition(ns.get("sandboxsnapshot", "point"), "Forkable")["status"] == "False"
