@@ -9,7 +9,9 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 from xml.etree import ElementTree
@@ -19,7 +21,7 @@ from devtools.process import Arg, run_main, tail
 from devtools.progress import step
 
 UNIT_TIMEOUT = 300
-LINT_TIMEOUT = 1200
+LINT_TIMEOUT = 3600
 FUZZ_RUNS, FUZZ_RUNS_ALL = 20_000, 1_000_000
 FUZZ_SECONDS, FUZZ_SECONDS_ALL = 5, 60
 
@@ -57,12 +59,21 @@ def programs(kind: str, suffix: str) -> Iterator[tuple[Path, Path]]:
         yield source, BUILD / source.relative_to("test").with_suffix(suffix)
 
 
-def lint(_everything: bool) -> Iterator[Case]:
+def run_linters(*prefix: str) -> dict[str, tuple[bool, str]]:
     """Each target that `make lint` is made of counts once."""
-    for target in re.findall(r"^lint-[\w-]+", Path("Makefile").read_text(), re.MULTILINE):
-        make = ("make", "--silent", "--keep-going", f"--jobs={os.cpu_count()}", target)
-        with step(f"make {target}"):
-            outcome = capture(*make, timeout=LINT_TIMEOUT, env={"MAKEFLAGS": ""})
+    make = (*prefix, "make", "--silent", "--keep-going", f"--jobs={os.cpu_count()}")
+    return {
+        target: capture(*make, target, timeout=LINT_TIMEOUT, env={"MAKEFLAGS": ""})
+        for target in re.findall(r"^lint-[\w-]+", Path("Makefile").read_text(), re.MULTILINE)
+    }
+
+
+def lint(
+    _everything: bool, begun: Future[dict[str, tuple[bool, str]]] | None = None
+) -> Iterator[Case]:
+    with step("make lint"):
+        outcomes = begun.result() if begun else run_linters()
+    for target, outcome in outcomes.items():
         yield report(target, *outcome)
 
 
@@ -91,15 +102,23 @@ def parse_tap(program: str, output: str) -> list[Case]:
 
 def fuzz(everything: bool) -> Iterator[Case]:
     runs, seconds = (FUZZ_RUNS_ALL, FUZZ_SECONDS_ALL) if everything else (FUZZ_RUNS, FUZZ_SECONDS)
-    for source, program in programs("fuzz", ".fuzz"):
+
+    def run(source: Path, program: Path) -> tuple[bool, str]:
         flags = ["-seed=1", f"-runs={runs}", f"-max_total_time={seconds}", "-timeout=30"]
         flags.append(f"-artifact_prefix={program}.")
         corpus = source.with_suffix(".corpus")
         # libFuzzer writes only to the first directory that it is given.
         with tempfile.TemporaryDirectory() as findings:
             seeds = [corpus] if corpus.is_dir() else []
-            outcome = capture(program, *flags, findings, *seeds, timeout=seconds + 120)
-        yield report(str(source), *outcome)
+            return capture(program, *flags, findings, *seeds, timeout=seconds + 120)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        begun = {
+            source: pool.submit(run, source, program)
+            for source, program in programs("fuzz", ".fuzz")
+        }
+        for source, outcome in begun.items():
+            yield report(str(source), *outcome.result())
 
 
 def pytest(everything: bool) -> Iterator[Case]:
@@ -127,10 +146,10 @@ def parse_junit(document: str) -> list[Case]:
 
 
 SUITES: dict[str, Callable[[bool], Iterator[Case]]] = {
-    "lint": lint,
     "unit": unit,
     "fuzz": fuzz,
     "pytest": pytest,
+    "lint": lint,
 }
 
 
@@ -144,10 +163,15 @@ def main() -> None:
     os.chdir(CHECKOUT)
 
     cases: list[Case] = []
-    for name in args.suites or SUITES:
+    suites = {name: suite for name, suite in SUITES.items() if name in (args.suites or SUITES)}
+    for name in suites:
         print(f"== {name}", flush=True)
         started = time.monotonic()
-        cases += SUITES[name](args.all)
+        # pytest mostly waits, so the linters get the time that it leaves idle.
+        if name == "pytest" and "lint" in suites:
+            begun = ThreadPoolExecutor(1).submit(run_linters, "chrt", "--idle", "0")
+            suites["lint"] = partial(lint, begun=begun)
+        cases += suites[name](args.all)
         print(f"== {name} took {time.monotonic() - started:.0f} s\n", flush=True)
 
     for case in cases:
