@@ -19,6 +19,8 @@ from devtools.bench import (
     proxy_memory,
     proxy_work,
     shim_memory,
+    snapshots,
+    wake,
 )
 from devtools.cluster import client, layout, lifecycle
 from devtools.paths import BUILD, CHECKOUT, HACK
@@ -44,6 +46,11 @@ ON_CLUSTER = {
     "exec": exec_time.measure,
     "shim_memory": shim_memory.measure,
     "policy_latency": policy_latency.measure,
+    "fork": snapshots.fork,
+    "fork_ready": snapshots.fork_ready,
+    "snapshot_pause": snapshots.pause,
+    "snapshot_pause_size": snapshots.pause_by_size,
+    "wake": wake.measure,
 }
 BENCHMARKS = [*WITHOUT_CLUSTER, *ON_PLANE, *ON_CLUSTER]
 
@@ -68,7 +75,7 @@ def report(name: str, result: Comparison) -> Figure:
         print(f"{name}: {describe(result.ours, result.unit)}")
         return {"ours": round(ours, 2), "baseline": None, "unit": result.unit, "ratio": None}
     baseline = statistics.median(result.baseline)
-    print(f"{name}: {ours / baseline:.2f}x, median of {len(result.ours)}")
+    print(f"{name}: {ours / baseline:.3g}x, median of {len(result.ours)}")
     print(f"  Sunaba: {describe(result.ours, result.unit)}")
     print(f"  {result.baseline_name}: {describe(result.baseline, result.unit)}")
     return {

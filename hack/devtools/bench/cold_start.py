@@ -13,12 +13,16 @@ RELIST_SECONDS = 1.0
 SETTLE_SECONDS = 0.5
 
 
-def _sample(pods: Pods, kind: Kind, name: str) -> float:
+def time_to_ready(pods: Pods, kind: Kind, name: str) -> float:
     time.sleep(SETTLE_SECONDS + random.uniform(0, RELIST_SECONDS))
     with pods.watching(kind, name) as changes:
         started = time.monotonic()
         pods.create(kind, name, changes)
-        milliseconds = (time.monotonic() - started) * 1000
+        return (time.monotonic() - started) * 1000
+
+
+def sample(pods: Pods, kind: Kind, name: str) -> float:
+    milliseconds = time_to_ready(pods, kind, name)
     pods.remove(kind, name)
     return milliseconds
 
@@ -28,7 +32,7 @@ def measure(pods: Pods, rounds: int) -> Comparison:
     with step(f"Starting {rounds} Sandboxes and {rounds} runc pods, in turn"):
         # Round 0 fills the node's caches: the namespace's template, and the image as EROFS.
         for number in range(rounds + 1):
-            ours.append(_sample(pods, SANDBOX, f"sandbox-{number}"))
-            baseline.append(_sample(pods, RUNC, f"runc-{number}"))
+            ours.append(sample(pods, SANDBOX, f"sandbox-{number}"))
+            baseline.append(sample(pods, RUNC, f"runc-{number}"))
     print(f"cold_start, the first Sandbox of the namespace (not counted): {ours[0]:.0f} ms")
     return Comparison(ours[1:], baseline[1:], "ms", "runc")

@@ -16,15 +16,19 @@ done
 """
 
 
+def times(pods: Pods, *names: str) -> list[float]:
+    """The milliseconds of one exec in each, in turn."""
+    said = run(*client.RUN, "bash", "-c", STOPWATCH, "stopwatch", pods.namespace, *names)
+    return [int(microseconds) / 1000 for microseconds in said.split()]
+
+
 def measure(pods: Pods, rounds: int) -> Comparison:
     kinds = {"exec-sandbox": SANDBOX, "exec-runc": RUNC}
     with step(f"Running {rounds} execs in a Sandbox and {rounds} in a runc pod, in turn"):
         for name, kind in kinds.items():
             pods.start(kind, name)
-        turns = list(kinds) * (rounds + 1)
-        said = run(*client.RUN, "bash", "-c", STOPWATCH, "stopwatch", pods.namespace, *turns)
+        first, _, *rest = times(pods, *list(kinds) * (rounds + 1))
         for name, kind in kinds.items():
             pods.remove(kind, name)
-    first, _, *rest = (int(microseconds) / 1000 for microseconds in said.split())
     print(f"exec, the first in the Sandbox (not counted): {first:.0f} ms")
     return Comparison(rest[0::2], rest[1::2], "ms", "runc")

@@ -12,7 +12,7 @@ from devtools.cluster import client, layout
 from devtools.plane.api import Api
 from devtools.process import Failure, run, wait_for
 
-SPEC = {
+SPEC: dict[str, Any] = {
     "automountServiceAccountToken": False,
     "terminationGracePeriodSeconds": 0,
     "containers": [{"name": "main", "image": layout.TOOLS_IMAGE, "command": ["sleep", "1000"]}],

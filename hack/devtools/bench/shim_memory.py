@@ -1,31 +1,16 @@
 """The proportional set size of a Sandbox's shim, beside that of a runc pod's."""
 
-import os
 import time
 from pathlib import Path
 
-from devtools.bench import Comparison
+from devtools.bench import Comparison, vms
 from devtools.bench.pods import RUNC, SANDBOX, Pods
 from devtools.cluster import client
-from devtools.process import Failure
 from devtools.progress import step
 
 PODS = 10
 # Long enough for kubelet to have asked each shim for its figures.
 IDLE_SECONDS = 15
-
-
-def _shims() -> dict[str, Path]:
-    """The directory in /proc of each, by the id of its pod's sandbox."""
-    found = {}
-    for proc in Path("/proc").glob("[0-9]*"):
-        try:
-            argv = (proc / "cmdline").read_text(errors="replace").split("\0")
-        except OSError:
-            continue
-        if os.path.basename(argv[0]).startswith("containerd-shim-") and "-id" in argv:
-            found[argv[argv.index("-id") + 1]] = proc
-    return found
 
 
 def _pss_kib(proc: Path) -> float:
@@ -42,13 +27,7 @@ def measure(pods: Pods, _rounds: int) -> Comparison:
             pods.start(kind, name)
             client.kubectl("exec", f"--namespace={pods.namespace}", name, "--", "true")
         time.sleep(IDLE_SECONDS)
-        shims = _shims()
-        sizes = {}
-        for name in kinds:
-            running = [shims[each] for each in pods.ids(name, "sandbox") if each in shims]
-            if len(running) != 1:
-                raise Failure(f"{name} has {len(running)} shims")
-            sizes[name] = _pss_kib(running[0])
+        sizes = {name: _pss_kib(vms.shim_of(pods, name)) for name in kinds}
         for name, kind in kinds.items():
             pods.remove(kind, name)
     return Comparison(
