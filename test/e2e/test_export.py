@@ -10,7 +10,7 @@ import pytest
 
 from devtools import oci
 from devtools.cluster import layout
-from harness import manifests, registry
+from harness import manifests, registry, snapshots
 from harness.commands import eventually
 from harness.manifests import TOOLS
 
@@ -172,6 +172,23 @@ def test_an_image_with_one_file_needs_only_kubectl(cluster, ns, tmp_path):
     cluster.run("ctr", "-n", "k8s.io", "images", "import", archive)
     ns.pod("plain", image=name, command=())
     cluster.run("ctr", "-n", "k8s.io", "images", "rm", name)
+
+
+@pytest.mark.slow
+def test_a_snapshot_is_exported_through_a_fork(cluster, ns, tmp_path):
+    parent = manifests.sandbox("parent")
+    box = ns.start(parent)
+    box.sh("echo before >/state")
+    snapshots.take(ns, "moment", "parent")
+    box.sh("echo after >/state")
+    fork = ns.start(snapshots.fork_of(parent, "fork", "moment"))
+
+    files = read_tar(export(cluster, fork, "-o", "-").stdout_bytes)
+    assert files["state"][1] == b"before\n" and ANCHOR not in files
+    export(cluster, fork, "--image", "fork", "-o", tmp_path / "image.tar")
+    config = config_in(tmp_path / "image.tar")
+    assert config["Entrypoint"] == ["sleep", "infinity"]
+    assert [variable.partition("=")[0] for variable in config["Env"]] == ["PATH"]
 
 
 @pytest.mark.slow
