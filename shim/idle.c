@@ -188,17 +188,16 @@ static void on_look(void *ctx)
 static void review_watch(struct idle *idle)
 {
 	struct pod *pod = idle->pod;
-	bool watching = idle->after_ms > 0 && pod->inbound && presence_is_awake(pod);
+	bool watching = idle->after_ms > 0 && presence_is_awake(pod);
 
-	if (watching == idle->watching)
+	if (!pod->inbound || watching == idle->watching)
 		return;
 	idle->watching = watching;
 	idle->measuring = false;
 	idle->excess_us = 0;
 	timer_stop(idle->settle);
 	timer_stop(idle->look);
-	if (pod->inbound)
-		inbound_observe(pod->inbound, watching ? review_chores : NULL, idle);
+	inbound_observe(pod->inbound, watching ? review_chores : NULL, idle);
 	if (!watching)
 		return;
 	idle_note_activity(idle);

@@ -12,12 +12,12 @@
 #define EXEC_PROBE "{'container':'main','command':['true']}"
 #define PLAN(probes) "{'sleep':{'afterSeconds':60},'probes':{" probes "}}"
 
-static struct pod pod;
+static struct pod sandbox;
 static struct idle *idle;
 static unsigned n_sleeps, n_notices;
 static uint64_t used_us;
 
-void record_sleep(UNUSED struct pod *subject)
+void record_sleep(UNUSED struct pod *pod)
 {
 	n_sleeps++;
 }
@@ -49,10 +49,10 @@ static void begin(const char *plan_text)
 	plan = parse(plan_text);
 	must(fs_make_dirs(AT_FDCWD, "/run/vm", 0700, &rig_error));
 	use_cpu(0);
-	pod = (struct pod){ .network = network,
-			    .inbound = inbound,
-			    .footprint.cgroup = { "/run", "/vm" } };
-	idle = idle_new(&pod);
+	sandbox = (struct pod){ .network = network,
+				.inbound = inbound,
+				.footprint.cgroup = { "/run", "/vm" } };
+	idle = idle_new(&sandbox);
 	idle_follow_plan(idle, plan);
 	eventually(!idle->watching || idle->measuring);
 }
@@ -78,9 +78,9 @@ static void it_waits_its_time_and_for_commands(UNUSED void **state)
 	begin(PLAN(""));
 	on_look(idle);
 	assert_int_equal(n_sleeps, 0);
-	pod.n_commands = 1;
+	sandbox.n_commands = 1;
 	assert_false(would_sleep());
-	pod.n_commands = 0;
+	sandbox.n_commands = 0;
 	assert_true(would_sleep());
 }
 
