@@ -80,7 +80,8 @@ def node(bare_plane):
 
 def test_two_start_with_no_ca_and_one_hands_over_as_it_stops(bare_plane, plane_ns):
     plane = bare_plane
-    plane.system.delete("configmap", "sunaba-link-ca")
+    # A fresh plane's first replica may have been stopped before it published this.
+    plane.system.delete("configmap", "sunaba-link-ca", "--ignore-not-found")
     for name in ("sunaba-link-ca", "sunaba-egress-ca"):
         plane.system.delete("secret", name)
     since = plane.mark()
