@@ -305,7 +305,7 @@ bool sandbox_awaits_save(const struct controller *controller, const json_t *sand
 	struct sandbox_saves saves;
 
 	return survey(controller, sandbox, lineage_pod(controller, sandbox), &saves) < 0 ||
-	       sandbox_saves_are_pending(&saves);
+	       (saves.outlives && sandbox_saves_are_pending(&saves));
 }
 
 bool sandbox_wants_save(const struct controller *controller, const json_t *sandbox,

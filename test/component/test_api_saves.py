@@ -390,3 +390,18 @@ def test_an_expired_claim_waits_for_the_save(rig):
     rig.store(node, key)
     ns.wait_until_gone("sandboxclaim", "box")
     assert_survives(rig, order["name"])
+
+
+@slow
+def test_a_failing_save_on_suspension_does_not_outlast_the_claim(rig):
+    ns, node = rig.ns, rig.node()
+    ns.apply(manifests.profile("all", labels={}, save={"onSuspend": True}))
+    ns.apply(manifests.template("t"), manifests.pool("t", 0), manifests.claim("box", "t"))
+    rig.bind("box", node)
+    rig.start("box")
+    rig.says("sandboxclaim", "box", "Ready", "DependenciesReady")
+    set_mode(rig, "Suspended")
+    node.report(rig.order(node, "capture")[0], "Failed", message="the bucket is down")
+    lifecycle = {"shutdownTime": PAST, "shutdownPolicy": "Delete"}
+    ns.patch("sandboxclaim", "box", {"spec": {"lifecycle": lifecycle}})
+    soon(lambda: not ns.get("sandboxclaim", "box"), "the claim to be gone")
