@@ -92,6 +92,7 @@ static void assignment_free(struct fleet *fleet, struct assignment *assignment)
 	json_object_del(assignment->node->restored, assignment->uid);
 	DL_DELETE(assignment->node->assignments, assignment);
 	fleet_release_node(assignment->node);
+	json_decref(assignment->refusal);
 	json_decref(assignment->plan);
 	json_decref(assignment->name);
 	json_decref(assignment->outdated);

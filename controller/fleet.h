@@ -16,7 +16,7 @@ struct fleet_handler {
 	void (*reported)(void *ctx, const char *node);
 	/* fleet_order_report() has something new for this snapshot. */
 	void (*order_reported)(void *ctx, const char *namespace, const char *snapshot);
-	/* So has fleet_has_restored(), for this pod. */
+	/* So has fleet_has_restored() or fleet_restore_refusal(), for this pod. */
 	void (*restored)(void *ctx, const char *namespace, const char *pod);
 	/* The pod's node has sent this `notice` message. */
 	void (*noticed)(void *ctx, const char *namespace, const char *pod, const json_t *body);
@@ -90,10 +90,13 @@ int fleet_order(struct fleet *fleet, const char *name, const char *id, json_t *o
 void fleet_withdraw_order(struct fleet *fleet, const char *name, const char *id);
 /* The node's orders by id, or NULL. */
 json_t *fleet_orders(const struct fleet *fleet, const char *name);
-bool fleet_takes_orders(const struct fleet *fleet, const char *name);
+/* A namespace must leave as many orders free as it has, so that it cannot stop another's saves. */
+bool fleet_takes_orders(const struct fleet *fleet, const char *name, const char *namespace);
 /* Of the linked nodes that have a bucket and take orders, the one with the fewest; or NULL. */
 const char *fleet_node_with_bucket(const struct fleet *fleet);
 /* The node's last `snapshot` message on this connection, if it has that order; or NULL. */
 const json_t *fleet_order_report(const struct fleet *fleet, const char *name, const char *id);
 /* Whether the pod's own node has said that it runs that snapshot, or with NULL, any. */
 bool fleet_has_restored(const struct fleet *fleet, const char *uid, const char *id);
+/* Why the pod's own node last refused its restore, or NULL. */
+const char *fleet_restore_refusal(const struct fleet *fleet, const char *uid);

@@ -1,5 +1,6 @@
 /* The snapshot orders that each node should have, and what it says of snapshots and restores. */
 #include "controller/fleet_state.h"
+#include "controller/names.h"
 #include "lib/text.h"
 
 /* A report has an order's `about` in it. */
@@ -51,9 +52,16 @@ json_t *fleet_orders(const struct fleet *fleet, const char *name)
 	return node ? node->orders : NULL;
 }
 
-bool fleet_takes_orders(const struct fleet *fleet, const char *name)
+bool fleet_takes_orders(const struct fleet *fleet, const char *name, const char *namespace)
 {
-	return json_object_size(fleet_orders(fleet, name)) < FLEET_MAX_ORDERS;
+	json_t *orders = fleet_orders(fleet, name);
+	const json_t *order;
+	size_t own = 0;
+	const char *id;
+
+	json_object_foreach(orders, id, order)
+		own += text_equal(json_text(order, "namespace"), namespace);
+	return json_object_size(orders) + own < FLEET_MAX_ORDERS;
 }
 
 const char *fleet_node_with_bucket(const struct fleet *fleet)
@@ -81,6 +89,13 @@ bool fleet_has_restored(const struct fleet *fleet, const char *uid, const char *
 	const char *said = assignment ? json_text(assignment->node->restored, uid) : NULL;
 
 	return said && (!id || text_equal(said, id));
+}
+
+const char *fleet_restore_refusal(const struct fleet *fleet, const char *uid)
+{
+	const struct assignment *assignment = fleet_find_assignment(fleet, uid);
+
+	return assignment ? json_string_value(assignment->refusal) : NULL;
 }
 
 static void forget_unplanned(struct node *node)
@@ -144,9 +159,9 @@ static void take_report(struct node *node, json_t *body)
 					       json_text(order, "name"));
 }
 
-static const struct assignment *own_pod(const struct node *node, const json_t *body)
+static struct assignment *own_pod(const struct node *node, const json_t *body)
 {
-	const struct assignment *assignment =
+	struct assignment *assignment =
 		fleet_find_assignment(node->fleet, json_text(body, "uid") ?: "");
 
 	return assignment && assignment->node == node ? assignment : NULL;
@@ -166,14 +181,23 @@ static void take_restored(struct node *node, json_t *body)
 					 json_string_value(assignment->name));
 }
 
-static void take_notice(const struct node *node, const json_t *body)
+static void take_notice(struct node *node, const json_t *body)
 {
-	const struct assignment *assignment = own_pod(node, body);
+	struct assignment *assignment = own_pod(node, body);
 	const struct fleet *fleet = node->fleet;
+	const char *namespace, *name;
 
-	if (assignment)
-		fleet->handler->noticed(fleet->ctx, json_text(assignment->plan, "namespace"),
-					json_string_value(assignment->name), body);
+	if (!assignment)
+		return;
+	namespace = json_text(assignment->plan, "namespace");
+	name = json_string_value(assignment->name);
+	fleet->handler->noticed(fleet->ctx, namespace, name, body);
+	if (!text_equal(json_text(body, "reason"), REASON_RESTORE_REFUSED) ||
+	    !may_keep(node, body, true))
+		return;
+	json_decref(assignment->refusal);
+	assignment->refusal = json_incref(json_at(body, "message"));
+	fleet->handler->restored(fleet->ctx, namespace, name);
 }
 
 bool fleet_take_snapshot_message(struct node *node, const char *type, json_t *body)

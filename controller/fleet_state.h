@@ -16,6 +16,7 @@ struct assignment {
 	bool inherited; /* the node may still hold a plan from another replica */
 	json_t *findings;
 	json_t *outdated; /* the findings of the plans replaced since it was last applied */
+	json_t *refusal;  /* why its node last refused its restore */
 	struct assignment *prev, *next;
 	struct assignment *prev_unsent, *next_unsent;
 	UT_hash_handle hh;

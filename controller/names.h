@@ -55,3 +55,6 @@
 #define ANNOTATION_FIRST_OBSERVED SANDBOX_GROUP "controller-first-observed-at"
 #define ANNOTATION_TRACE "opentelemetry.io/trace-context"
 #define ANNOTATION_TEMPLATE_REF SANDBOX_GROUP "sandbox-template-ref"
+
+/* Of a Sandbox's Ready condition, and of a node's notice. */
+#define REASON_RESTORE_REFUSED "RestoreRefused"

@@ -85,7 +85,8 @@ static int judge_pod(const struct controller *controller, const json_t *sandbox,
 	origin->outdated = !restore_wishes_agree(restore_wish_of(pod), origin->wish);
 	if (origin->outdated || !origin->snapshot)
 		return 0;
-	r = restore_check(controller, pod, &same, &origin->obstacle);
+	r = restore_check(controller, pod, &same, &origin->obstacle)
+		    ?: restore_check_node(controller, pod, &origin->obstacle);
 	placement_key(origin->snapshot, key);
 	if (r < 0 || !pod_node(pod))
 		origin->outdated = was_made_for_other(pod, ANNOTATION_PLACED_FOR, key) ||

@@ -4,7 +4,6 @@
 #include "controller/api/sandbox_life.h"
 #include "controller/snapshot/restore.h"
 
-#define REASON_RESTORE_REFUSED "RestoreRefused"
 /* It stays from when a fork has first run. */
 #define CONDITION_FORKED "Forked"
 

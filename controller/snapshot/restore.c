@@ -225,6 +225,13 @@ int restore_check(const struct controller *controller, const json_t *pod,
 			  err);
 }
 
+int restore_check_node(const struct controller *controller, const json_t *pod, struct error *err)
+{
+	const char *cause = fleet_restore_refusal(controller->fleet, kube_uid(pod));
+
+	return cause ? explain(restore_wish_of(pod), error_msg(err, EINVAL, "%s", cause), err) : 0;
+}
+
 static json_t *text_of(const char *text)
 {
 	return json_string(text) ?: json_escaped(span_from(text));

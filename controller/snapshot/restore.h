@@ -27,6 +27,8 @@ int restore_find(const struct controller *controller, const char *namespace,
 		 struct restore_wish wish, const json_t **ret_snapshot, struct error *err);
 int restore_check(const struct controller *controller, const json_t *pod,
 		  const json_t **ret_snapshot, struct error *err);
+/* Fails with what only the node could find. That stays out of the plan, so that it tries again. */
+int restore_check_node(const struct controller *controller, const json_t *pod, struct error *err);
 
 /* The first goes before profile_plan(), which asks if there is a `restore`; the second after it. */
 int restore_plan_wish(const json_t *pod, json_t *plan);

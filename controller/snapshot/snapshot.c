@@ -107,15 +107,33 @@ static bool has_waited_enough(const struct pass *pass)
 	return pass->news.node_is_gone || pass->now_ms >= since_ms + ABSENCE_MS;
 }
 
+static int delete_from(struct pass *pass, const char *node)
+{
+	snapshot_wait(&pass->news, REASON_DELETING, "The node %s is removing it", node);
+	return order_from(pass, node) ?: report(pass);
+}
+
+/* A node whose bucket has been taken away has removed only its own copy. */
+static int finish_deletion(struct pass *pass)
+{
+	const char *other = fleet_node_with_bucket(pass->controller->fleet);
+
+	if (pass->news.node_has_bucket || !kube_condition_is_true(pass->snapshot, "Durable"))
+		return set_finalizer(pass, false);
+	if (other)
+		return delete_from(pass, other);
+	controller_warn(pass->controller, CACHE_SNAPSHOTS, pass->snapshot, "LeftInBucket",
+			"It stays in the bucket, since no connected node has that any more");
+	return set_finalizer(pass, false);
+}
+
 static int hand_over_deletion(struct pass *pass)
 {
 	/* An upload may have begun, or ended unreported, so this is for any snapshot. */
 	const char *other = fleet_node_with_bucket(pass->controller->fleet);
 
-	if (other) {
-		snapshot_wait(&pass->news, REASON_DELETING, "The node %s is removing it", other);
-		return order_from(pass, other) ?: report(pass);
-	}
+	if (other)
+		return delete_from(pass, other);
 	/* Should the node return, what it has no order for is only a cached copy. */
 	if (!kube_condition_is_true(pass->snapshot, "Durable"))
 		return set_finalizer(pass, false);
@@ -132,8 +150,10 @@ static int finalize(struct pass *pass)
 
 	if (!json_has_text(json_at(pass->snapshot, "metadata", "finalizers"), FINALIZER_SNAPSHOT))
 		return 0;
-	if (!snapshot_order_node(pass->snapshot) || text_equal(state, "Deleted"))
+	if (!snapshot_order_node(pass->snapshot))
 		return set_finalizer(pass, false);
+	if (text_equal(state, "Deleted"))
+		return finish_deletion(pass);
 	wake_in(pass, POLL_MS);
 	if (has_waited_enough(pass))
 		return hand_over_deletion(pass);

@@ -67,10 +67,11 @@ static int bind_to(const struct controller *controller, const json_t *pod,
 	if (strlen(json_text(pod, "spec", "fingerprint")) > FINGERPRINT_MAX_BYTES)
 		return snapshot_fail(news, REASON_SNAPSHOT_FAILED,
 				     "The pod has too many containers");
-	if (!fleet_takes_orders(controller->fleet, pod_node(pod)))
-		return snapshot_fail(news, REASON_SNAPSHOT_FAILED,
-				     "The node %s has %d snapshots, and takes no more",
-				     pod_node(pod), FLEET_MAX_ORDERS);
+	if (!fleet_takes_orders(controller->fleet, pod_node(pod), kube_namespace(pod)))
+		return snapshot_fail(
+			news, REASON_SNAPSHOT_FAILED,
+			"The node %s has as many snapshots of this namespace as it takes",
+			pod_node(pod));
 	bytes = reserve(controller, pod, news);
 	if (bytes == 0)
 		return 0;

@@ -112,6 +112,26 @@ def test_refusals_name_their_cause(rig, node):
 
 
 @slow
+def test_what_only_the_node_finds_reaches_the_sandbox(rig, node):
+    stranger = rig.node()
+    taken = rig.take(node)
+    rig.ns.apply(fork("child"))
+    pod = rig.bind("child", node)
+    rig.restore(node, pod, "id")
+    node.notice(uid(pod), reason="RestoreRefused", message="memory is altered", warning=True)
+    stranger.notice(uid(pod), reason="RestoreRefused", message="hearsay", warning=True)
+    node.notice(uid(pod), reason="CannotSleep", message="another matter", warning=True)
+    rig.event("child", "CannotSleep")
+    rig.settle()
+    rig.says("sandbox", "child", "Ready", "RestoreRefused", "restored: memory is altered")
+
+    # kubelet tries again, and the node has a better copy.
+    node.restored(uid(pod), uid(taken))
+    rig.says("sandbox", "child", "Ready", "DependenciesNotReady")
+    assert not rig.is_ending("child")
+
+
+@slow
 def test_disks_need_only_the_names(rig, node):
     alien = rig.node(cpu="cpu-b")
     rig.take(node, forkable=False, durable=True)

@@ -137,6 +137,22 @@ def test_what_was_only_on_a_node_is_lost_with_it(rig):
 
 
 @slow
+def test_a_node_that_has_lost_its_bucket_cannot_delete_from_it(rig):
+    node = rig.node()
+    rig.run(node, manifests.sandbox("parent"))
+    rig.take(node, "left", durable=True)
+    rig.take(node, durable=True)
+    rig.discard(node, "left")
+    assert rig.event("left", "LeftInBucket")["type"] == "Warning"
+
+    other = rig.node(bucket=True)
+    rig.ns.delete(KIND, "snap", "--wait=false")
+    node.report(rig.order(node, "delete", "snap")[0], "Deleted")
+    rig.carry_out_deletion(other, "snap")
+    assert rig.events("snap", "LeftInBucket") == []
+
+
+@slow
 def test_a_namespace_does_not_wait_for_a_removed_node(rig):
     node = rig.node()
     rig.run(node, manifests.sandbox("parent"))
