@@ -33,6 +33,12 @@ bool pod_has_started(const json_t *pod)
 	return pod_is_running(pod) || pod_has_finished(pod) || json_flag(pod, "status", "started");
 }
 
+bool pod_runs_or_has_succeeded(const json_t *pod)
+{
+	return (pod_is_running(pod) && !json_flag(pod, "status", "stalled")) ||
+	       text_equal(json_text(pod, "status", "phase"), "Succeeded");
+}
+
 bool pod_is_evicted(const json_t *pod)
 {
 	return json_flag(pod, "status", "evicted");
@@ -135,6 +141,18 @@ static bool has_made_container(const json_t *statuses)
 	return false;
 }
 
+static bool has_stalled_container(const json_t *statuses)
+{
+	const json_t *each;
+	size_t i;
+
+	json_array_foreach(statuses, i, each)
+		if (json_at(each, "state", "waiting") ||
+		    json_int(each, "state", "terminated", "exitCode"))
+			return true;
+	return false;
+}
+
 /* Each only where it is true and the phase does not tell, so that most pods share one status. */
 static int keep_progress(json_t *kept, const json_t *whole)
 {
@@ -143,8 +161,11 @@ static int keep_progress(json_t *kept, const json_t *whole)
 		       (has_made_container(json_at(status, "initContainerStatuses")) ||
 			has_made_container(json_at(status, "containerStatuses")));
 	bool evicted = kube_is_deleting(whole) && kube_condition_is_true(whole, "DisruptionTarget");
+	bool stalled = pod_is_running(kept) && kube_annotation(whole, ANNOTATION_RESUME_FROM) &&
+		       has_stalled_container(json_at(status, "containerStatuses"));
 
 	if ((started && json_object_set(json_at(kept, "status"), "started", json_true()) < 0) ||
+	    (stalled && json_object_set(json_at(kept, "status"), "stalled", json_true()) < 0) ||
 	    (evicted && json_object_set(json_at(kept, "status"), "evicted", json_true()) < 0))
 		return -ENOMEM;
 	return 0;

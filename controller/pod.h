@@ -11,6 +11,8 @@ bool pod_has_our_class(const json_t *pod);
 bool pod_has_finished(const json_t *pod);
 /* Its init containers are done, and the others have all been started. */
 bool pod_is_running(const json_t *pod);
+/* Of a pod that resumes. Its phase is Running also while its containers fail to start. */
+bool pod_runs_or_has_succeeded(const json_t *pod);
 /* Some container of it has run. */
 bool pod_has_started(const json_t *pod);
 /* It is being deleted by a drain, a taint or the scheduler, and not by its user. */

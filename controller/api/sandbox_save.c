@@ -80,6 +80,18 @@ static void note_own(struct sandbox_saves *saves, const json_t *save)
 		saves->obsolete = older;
 }
 
+static void note_earlier(struct sandbox_saves *saves, const json_t *save)
+{
+	bool newer = !saves->earlier || heir_of(saves->earlier);
+	const json_t *older = newer ? saves->earlier : save;
+
+	if (newer)
+		saves->earlier = save;
+	if (heir_of(older) && !heir_of(saves->earlier) &&
+	    snapshot_stage(saves->earlier) == SNAPSHOT_STORED)
+		saves->obsolete = older;
+}
+
 static void note_save(struct sandbox_saves *saves, const json_t *save, const json_t *pod)
 {
 	if (is_of_pod(save, pod))
@@ -91,10 +103,10 @@ static void note_save(struct sandbox_saves *saves, const json_t *save, const jso
 	/* Until the pod runs, its node may need the snapshot and the confirmation again. */
 	else if (snapshot_stage(save) == SNAPSHOT_FAILED ||
 		 (is_meant_for(save, pod) && text_equal(heir_of(save), kube_uid(pod)) &&
-		  (pod_is_running(pod) || pod_has_finished(pod))))
+		  pod_runs_or_has_succeeded(pod)))
 		saves->obsolete = save;
-	else if (!saves->earlier || heir_of(saves->earlier))
-		saves->earlier = save;
+	else
+		note_earlier(saves, save);
 }
 
 static int find_saves(const struct controller *controller, const json_t *sandbox, const json_t *pod,

@@ -274,6 +274,45 @@ def test_a_pod_that_fails_to_restore_does_not_spend_the_save(rig):
     assert save["metadata"]["name"] == name and "resumedBy" not in save["status"]
 
 
+def confirm_too_late(rig, node):
+    """The shim has given up, and kubelet has yet to try again. Returns the save's name."""
+    saving(rig, node, "onSuspend")
+    key, name = suspend(rig, node)
+    set_mode(rig, "Running")
+    pod = rig.bind("box", node)
+    rig.restore(node, pod, "once")
+    set_container(rig, terminated={"exitCode": 128, "reason": "StartError"})
+    node.restored(uid(pod), key)
+    rig.restore(node, pod, "confirmed")
+    rig.settle()
+    assert "deletionTimestamp" not in rig.ns.get(KIND, name)["metadata"]
+    return name
+
+
+def set_container(rig, **state):
+    status = {"name": "main", "image": "i", "imageID": "", "state": state}
+    patch = {"status": {"phase": "Running", "containerStatuses": [status]}}
+    rig.ns.patch("pod", "box", patch, "status")
+
+
+@slow
+def test_a_save_is_kept_until_its_containers_run(rig):
+    node = rig.node()
+    name = confirm_too_late(rig, node)
+    set_container(rig, running={})
+    rig.carry_out_deletion(node, name)
+
+
+@slow
+def test_a_later_save_replaces_one_that_was_kept(rig):
+    node = rig.node()
+    name = confirm_too_late(rig, node)
+    key, _ = suspend(rig, node)
+    rig.carry_out_deletion(node, name)
+    set_mode(rig, "Running")
+    assert rig.restore(node, rig.bind("box", node), "once")["id"] == key
+
+
 @slow
 def test_a_suspended_fork_resumes_its_own_save(rig):
     node = rig.node()
