@@ -193,9 +193,10 @@ void fetch_start(const json_t *plan, fetch_fn *fn, void *ctx)
 {
 	const json_t *restore = json_at(plan, "restore");
 	auto_json json_t *wish =
-		json_pack("{ss ss ss sb}", "id", json_text(restore, "id"), "namespace",
+		json_pack("{ss ss ss sb ss*}", "id", json_text(restore, "id"), "namespace",
 			  json_text(plan, "namespace"), "digest", json_text(restore, "digest"),
-			  "disksOnly", json_flag(restore, "disksOnly"));
+			  "disksOnly", json_flag(restore, "disksOnly"), "save",
+			  json_flag(restore, "once") ? json_text(restore, "name") : NULL);
 	struct waiter waiter = { .wish = wish, .fn = fn, .ctx = ctx };
 	struct error err;
 

@@ -7,7 +7,6 @@
 /* A shorter beginning could retire, by chance, a root that has yet to be built. */
 #define MIN_PREFIX 8
 #define MAX_PREFIX 64
-#define REMEDY "Its disks can be restored alone, with the annotation sunaba.dev/restore-mode: Disks"
 
 static bool next_word(const char **list, struct span *ret)
 {
@@ -44,10 +43,27 @@ bool fit_is_retired(const char *runtime)
 	return false;
 }
 
-int fit_check(const json_t *summary, const json_t *wish, struct error *err)
+static int check_memory(const json_t *summary, struct error *err)
 {
 	const char *accelerator = json_text(summary, "accelerator");
 	const char *runtime = json_text(summary, "runtime"), *cpu = json_text(summary, "cpu");
+
+	if (!text_equal(accelerator, snapshot_settings.accelerator))
+		return error_msg(err, ENOEXEC, "its accelerator is %s, and this node's is %s",
+				 accelerator, snapshot_settings.accelerator);
+	if (!text_equal(cpu, snapshot_settings.cpu))
+		return error_msg(err, ENOEXEC,
+				 "it was taken on an incompatible CPU (%s; this node has %s)",
+				 cpu ?: "unknown", snapshot_settings.cpu ?: "unknown");
+	if (fit_is_retired(runtime))
+		return error_msg(err, ENOEXEC, "its runtime %.12s has been retired", runtime);
+	return 0;
+}
+
+int fit_check(const json_t *summary, const json_t *wish, struct error *err)
+{
+	const char *save = json_text(wish, "save");
+	struct error why;
 
 	/* First, so that no other message tells of another tenant's snapshot. */
 	if (!text_equal(json_text(summary, "namespace"), json_text(wish, "namespace")))
@@ -55,19 +71,10 @@ int fit_check(const json_t *summary, const json_t *wish, struct error *err)
 	if (!text_equal(json_text(summary, "digest"), json_text(wish, "digest")))
 		return error_msg(err, EBADMSG,
 				 "it is altered: its digest is not the one that was recorded");
-	if (json_flag(wish, "disksOnly"))
+	if (json_flag(wish, "disksOnly") || check_memory(summary, &why) == 0)
 		return 0;
-	if (!text_equal(accelerator, snapshot_settings.accelerator))
-		return error_msg(err, ENOEXEC,
-				 "its accelerator is %s, and this node's is %s. " REMEDY,
-				 accelerator, snapshot_settings.accelerator);
-	if (!text_equal(cpu, snapshot_settings.cpu))
-		return error_msg(
-			err, ENOEXEC,
-			"it was taken on an incompatible CPU (%s; this node has %s). " REMEDY,
-			cpu ?: "unknown", snapshot_settings.cpu ?: "unknown");
-	if (fit_is_retired(runtime))
-		return error_msg(err, ENOEXEC, "its runtime %.12s has been retired. " REMEDY,
-				 runtime);
-	return 0;
+	return error_msg(
+		err, why.code, "%s. Its disks can be restored alone, with the annotation %s%s",
+		why.message, save ? "sunaba.dev/resume-disks-of: " : "sunaba.dev/restore-mode: ",
+		save ?: "Disks");
 }

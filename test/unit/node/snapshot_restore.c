@@ -118,6 +118,8 @@ static void what_cannot_run_here_can_still_give_its_disks(UNUSED void **state)
 		assert_contains(shims[1].refusal.message, "sunaba.dev/restore-mode: Disks");
 		assert_null(call(fork_of(1, "04", "{'disksOnly':true}"), "restore"));
 	}
+	assert_contains(call(fork_of(1, "04", "{'once':true}"), "restore"),
+			"resume-disks-of: snap");
 }
 
 static void a_pending_plan_is_waited_for_and_a_refusal_passed_on(UNUSED void **state)
