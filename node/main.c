@@ -90,6 +90,8 @@ static const struct flag flags[] = {
 	  .text = &snapshot_settings.bucket },
 	{ "snapshot-reserve-mib", "the free disk that snapshots must leave",
 	  .number = &snapshot_settings.reserve_mib },
+	{ "snapshot-reserve-percent", "the same, as a share of the disk; the larger counts",
+	  .number = &snapshot_settings.reserve_percent },
 	{ "retired-runtimes",
 	  "ids of runtime roots, or their beginnings, whose memory may not be restored",
 	  .text = &snapshot_settings.retired },

@@ -24,6 +24,8 @@ patches:
                     value: null
                     valueFrom:
                       configMapKeyRef: {name: sunaba-test-cluster, key: accelerator}
+                  # The node's disk is the machine's, however full that is.
+                  - {name: SUNABA_SNAPSHOT_RESERVE_PERCENT, value: "0"}
   # With one controller at a time, a test knows whose log it reads and whom it talks to.
   - target: {kind: Deployment, name: sunaba-controller}
     patch: |-

@@ -39,7 +39,7 @@ struct entry {
 	struct turn turn;
 	struct timer *wake;
 	struct error setback; /* of a step that will be tried again */
-	int64_t first_try_ms, next_try_ms;
+	int64_t first_failure_ms, next_try_ms;
 	unsigned retry_ms;
 
 	json_t *reported;

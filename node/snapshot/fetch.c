@@ -192,11 +192,10 @@ static int enqueue(const struct waiter *model, struct error *err)
 void fetch_start(const json_t *plan, fetch_fn *fn, void *ctx)
 {
 	const json_t *restore = json_at(plan, "restore");
-	auto_json json_t *wish =
-		json_pack("{ss ss ss sb ss*}", "id", json_text(restore, "id"), "namespace",
-			  json_text(plan, "namespace"), "digest", json_text(restore, "digest"),
-			  "disksOnly", json_flag(restore, "disksOnly"), "save",
-			  json_flag(restore, "once") ? json_text(restore, "name") : NULL);
+	auto_json json_t *wish = json_pack(
+		"{ss ss ss sb sb}", "id", json_text(restore, "id"), "namespace",
+		json_text(plan, "namespace"), "digest", json_text(restore, "digest"), "disksOnly",
+		json_flag(restore, "disksOnly"), "once", json_flag(restore, "once"));
 	struct waiter waiter = { .wish = wish, .fn = fn, .ctx = ctx };
 	struct error err;
 

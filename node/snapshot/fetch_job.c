@@ -12,6 +12,7 @@
 #include "node/store.h"
 
 #include <stdio.h>
+#include <sys/param.h>
 
 struct fetch {
 	const json_t *wish;
@@ -95,8 +96,11 @@ static int64_t bytes_to_come(const json_t *manifest, int draft)
 	json_t *entry;
 
 	json_object_foreach(json_at(manifest, "files"), name, entry) {
-		if (faccessat(draft, name, F_OK, 0) < 0 && manifest_entry_parse(entry, &file))
-			bytes += (int64_t)file.blocks * SPARSE_BLOCK;
+		struct stat st;
+		int64_t present = fstatat(draft, name, &st, 0) == 0 ? st.st_blocks * S_BLKSIZE : 0;
+
+		if (manifest_entry_parse(entry, &file))
+			bytes += MAX((int64_t)file.blocks * SPARSE_BLOCK - present, 0);
 	}
 	return bytes;
 }
@@ -136,8 +140,13 @@ static int download(struct fetch *fetch, struct error *err)
 	borrow_images(fetch->manifest, fetch->hold);
 	if (bytes_to_come(fetch->manifest, fetch->hold) > shelf_room())
 		return shelf_no_room(err);
-	if ((r = bucket_download(fetch->bucket, namespace, id, draft.text, err)) < 0 ||
-	    (r = manifest_load(draft.text, &arrived, digest, err)) < 0)
+	r = bucket_download(fetch->bucket, namespace, id, draft.text, err);
+	/* Others have counted on the same room. */
+	if (r == -ENOSPC || shelf_room() < 0) {
+		fs_remove_tree(AT_FDCWD, draft.text, NULL);
+		return shelf_no_room(err);
+	}
+	if (r < 0 || (r = manifest_load(draft.text, &arrived, digest, err)) < 0)
 		return r;
 	if (!text_equal(digest, json_text(fetch->wish, "digest")))
 		return error_msg(err, EBADMSG, "it was altered while it was downloaded");

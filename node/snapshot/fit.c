@@ -7,6 +7,8 @@
 /* A shorter beginning could retire, by chance, a root that has yet to be built. */
 #define MIN_PREFIX 8
 #define MAX_PREFIX 64
+#define REMEDY \
+	". Its disks can be restored alone, with the annotation sunaba.dev/restore-mode: Disks"
 
 static bool next_word(const char **list, struct span *ret)
 {
@@ -62,7 +64,6 @@ static int check_memory(const json_t *summary, struct error *err)
 
 int fit_check(const json_t *summary, const json_t *wish, struct error *err)
 {
-	const char *save = json_text(wish, "save");
 	struct error why;
 
 	/* First, so that no other message tells of another tenant's snapshot. */
@@ -73,8 +74,6 @@ int fit_check(const json_t *summary, const json_t *wish, struct error *err)
 				 "it is altered: its digest is not the one that was recorded");
 	if (json_flag(wish, "disksOnly") || check_memory(summary, &why) == 0)
 		return 0;
-	return error_msg(
-		err, why.code, "%s. Its disks can be restored alone, with the annotation %s%s",
-		why.message, save ? "sunaba.dev/resume-disks-of: " : "sunaba.dev/restore-mode: ",
-		save ?: "Disks");
+	/* A save has another remedy, which the controller names. */
+	return error_msg(err, why.code, "%s%s", why.message, json_flag(wish, "once") ? "" : REMEDY);
 }

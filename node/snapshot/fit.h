@@ -4,7 +4,7 @@
 #include "lib/error.h"
 #include "lib/json.h"
 
-/* wish has the plan's "namespace", "digest" and "disksOnly", and the name of any "save". */
+/* wish has the plan's "namespace", and the "digest", "disksOnly" and "once" of its restore. */
 int fit_check(const json_t *summary, const json_t *wish, struct error *err);
 
 /* Fails on a list of retired runtimes with an entry that could be none. */

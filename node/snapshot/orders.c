@@ -112,8 +112,9 @@ static bool is_hopeless(const struct entry *entry, int code)
 		return code == ENOENT || code == ENODEV || code == ENOKEY || code == EBADMSG ||
 		       code == EPROTONOSUPPORT;
 	case UPLOAD:
-		return entry->unsent && code != TASK_UNFINISHED &&
-		       clock_monotonic_ms() - entry->first_try_ms >= snapshot_settings.patience_ms;
+		return entry->unsent && code != TASK_UNFINISHED && entry->first_failure_ms &&
+		       clock_monotonic_ms() - entry->first_failure_ms >=
+			       snapshot_settings.patience_ms;
 	default:
 		return false;
 	}
@@ -126,6 +127,8 @@ static void retry_later(struct entry *entry, const struct error *why)
 	if (!text_equal(why->message, entry->setback.message))
 		log_warning("%s snapshot %s: %s", jobs[entry->step].kind, entry->id, why->message);
 	entry->setback = *why;
+	if (!entry->first_failure_ms && why->code != TASK_UNFINISHED)
+		entry->first_failure_ms = clock_monotonic_ms();
 	entry->retry_ms = MIN(MAX(2 * entry->retry_ms, MIN_RETRY_MS),
 			      vm_waits ? MAX_RETRY_MS / 10 : MAX_RETRY_MS);
 	entry->next_try_ms = clock_monotonic_ms() + entry->retry_ms;
@@ -202,7 +205,6 @@ static void take_step(struct entry *entry)
 	if (lane && !(entry->step == UPLOAD && entry->unsent) &&
 	    !lane_enter(lane, &entry->turn, entry->namespace, entry->wake))
 		return;
-	entry->first_try_ms = entry->first_try_ms ?: now;
 	entry->busy = true;
 	if (begin_step(entry, &err) < 0)
 		on_step_done(entry, NULL, &err);
@@ -217,7 +219,7 @@ static void on_wake(void *ctx)
 		lane_leave(&entry->turn);
 		entry->step = step;
 		entry->setback = (struct error){ 0 };
-		entry->first_try_ms = entry->next_try_ms = entry->retry_ms = 0;
+		entry->first_failure_ms = entry->next_try_ms = entry->retry_ms = 0;
 	}
 	/* In this order, so that no other pod runs a snapshot whose VM could yet be let go. */
 	report_verdicts(entry);

@@ -65,6 +65,7 @@ static void on_fetched(void *ctx, struct fetched *fetched, const struct error *f
 
 	call->busy = false;
 	if (failure) {
+		peer_notice(peer, "RestoreRefused", failure->message, true);
 		fail(call, failure);
 		return;
 	}
@@ -125,7 +126,10 @@ static void mark(struct call *call)
 		on_marked(call, NULL, &err);
 }
 
-/* A fork that has its files goes on, whatever has become of the snapshot since. */
+/*
+ * A fork that has its files goes on, whatever has become of the snapshot since. A save is marked
+ * only once it is confirmed: a shim that tires of waiting for that must still be able to resume it.
+ */
 static void advance_commit(struct call *call)
 {
 	const json_t *now = json_at(call->peer->plan, "restore");
@@ -137,12 +141,15 @@ static void advance_commit(struct call *call)
 	}
 	if (!call->restore && !take_restore(call))
 		return;
-	if (!call->marked)
-		mark(call);
-	else if (!json_flag(call->restore, "once") || json_flag(now, "confirmed"))
+	if (call->marked)
 		answer(call, json_object(), -1);
+	else if (!json_flag(call->restore, "once") || json_flag(now, "confirmed") ||
+		 marks_has(call->peer->uid))
+		mark(call);
 	else if (json_text(now, "refusal"))
 		refuse(call, json_text(now, "refusal"));
+	else
+		tell_restored(call->peer->uid, call->restore);
 }
 
 static void on_wake(void *ctx)
@@ -209,9 +216,12 @@ void restores_plan_came(const json_t *plan, bool attached)
 {
 	const char *uid = json_text(plan, "uid");
 	auto_json json_t *earlier = NULL;
+	const struct peer *peer = peer_find(uid);
 
 	if (!json_at(plan, "restore"))
 		return;
+	if (peer)
+		restores_peer_changed(peer);
 	if (marks_has(uid)) {
 		earlier = marks_read(uid);
 		tell_restored(uid, json_at(earlier, "restore"));

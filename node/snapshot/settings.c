@@ -10,6 +10,7 @@ struct snapshot_settings snapshot_settings = {
 	.bucket = BUCKET_DIRECTORY,
 	.retired = "",
 	.reserve_mib = 2048,
+	.reserve_percent = 12, /* kubelet evicts pods at 10, and saves none of them */
 	.patience_ms = 30 * 1000,
 };
 
@@ -29,7 +30,8 @@ static const struct {
 json_t *settings_pack(void)
 {
 	auto_json json_t *packed =
-		json_pack("{sI}", "reserveMiB", (json_int_t)snapshot_settings.reserve_mib);
+		json_pack("{sI sI}", "reserveMiB", (json_int_t)snapshot_settings.reserve_mib,
+			  "reservePercent", (json_int_t)snapshot_settings.reserve_percent);
 
 	for (size_t i = 0; i < ARRAY_SIZE(texts); i++)
 		if (*texts[i].value &&
@@ -45,6 +47,7 @@ int settings_unpack(const json_t *packed, struct error *err)
 	for (size_t i = 0; i < ARRAY_SIZE(texts); i++)
 		*texts[i].value = json_text(packed, texts[i].name);
 	snapshot_settings.reserve_mib = json_int(packed, "reserveMiB");
+	snapshot_settings.reserve_percent = json_int(packed, "reservePercent");
 	return 0;
 }
 

@@ -8,12 +8,12 @@ struct snapshot_settings {
 	const char *bucket;			     /* the directory of its settings */
 	const char *cgroup_mount;		     /* without it, jobs stay in our cgroup */
 	const char *accelerator, *cpu;
-	const char *retired;  /* runtime ids or their beginnings, with commas between */
-	unsigned reserve_mib; /* of free disk, which no snapshot may take */
+	const char *retired; /* runtime ids or their beginnings, with commas between */
+	unsigned reserve_mib, reserve_percent; /* the larger stays free on the disk */
 
 	/* The rest is the daemon's alone. */
 
-	/* How long a capture waits for its shim, and begins uploads again for a stopped VM. */
+	/* How long a capture waits for its shim, and a stopped VM for a failing upload. */
 	unsigned patience_ms;
 	/* Takes the body, and drops it while there is no link. */
 	void (*send)(const char *type, json_t *body);

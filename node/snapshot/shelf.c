@@ -9,6 +9,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/param.h>
 #include <sys/statvfs.h>
 
 #define HEX "0123456789abcdef"
@@ -75,14 +76,17 @@ int64_t shelf_room(void)
 	if (statvfs(snapshot_settings.snapshots, &disk) < 0)
 		return -1;
 	return (int64_t)(disk.f_bavail * disk.f_frsize) -
-	       ((int64_t)snapshot_settings.reserve_mib << 20);
+	       MAX((int64_t)snapshot_settings.reserve_mib << 20,
+		   (int64_t)(disk.f_blocks * disk.f_frsize / 100 *
+			     snapshot_settings.reserve_percent));
 }
 
 int shelf_no_room(struct error *err)
 {
-	return error_msg(err, ENOSPC,
-			 "the node's disk is too full: snapshots must leave %u MiB of it free",
-			 snapshot_settings.reserve_mib);
+	return error_msg(
+		err, ENOSPC,
+		"the node's disk is too full: snapshots must leave %u MiB and %u%% of it free",
+		snapshot_settings.reserve_mib, snapshot_settings.reserve_percent);
 }
 
 int shelf_summarize(const json_t *manifest, const char *digest, json_t **ret, struct error *err)

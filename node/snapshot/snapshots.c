@@ -50,6 +50,8 @@ int snapshots_start(struct error *err)
 {
 	int r;
 
+	if (snapshot_settings.reserve_percent > 100)
+		return error_msg(err, EINVAL, "the reserve cannot be more than 100%% of the disk");
 	if ((r = fit_check_retired_list(snapshot_settings.retired, err)) < 0 ||
 	    (r = fs_make_dirs(AT_FDCWD, snapshot_settings.snapshots, 0700, err)) < 0 ||
 	    (r = fs_make_dirs(AT_FDCWD, snapshot_settings.restores, 0700, err)) < 0)

@@ -16,7 +16,6 @@ from harness.faults import (
     Subject,
     assert_refused,
     count,
-    failure_of,
     node_settings,
     shelved,
     strike,
@@ -90,11 +89,16 @@ def test_a_snapshot_under_another_key_is_refused_until_the_key_is_back(bucket, p
 def test_another_namespace_can_neither_import_it_nor_delete_it(bucket, parent, ns, name):
     identity = durable(parent, name)["id"]
     folder = f"snapshots/{parent.ns.name}/{identity}/"
+    ns.apply(imported("same", identity))
+    ns.wait_for("sandboxsnapshot", "same", "Ready", "False", "DuplicateID", timeout=20)
+
+    alias = str(uuid.uuid4())
     for each in bucket.names(folder):
-        bucket.write(each.replace(parent.ns.name, ns.name), bucket.read(each))
-    ns.apply(imported("stolen", identity))
-    assert failure_of(ns, "stolen")
-    ns.delete("sandboxsnapshot", "stolen")
+        bucket.write(f"snapshots/{ns.name}/{alias}/{each.removeprefix(folder)}", bucket.read(each))
+    ns.apply(imported("moved", alias))
+    refusal = ns.wait_for("sandboxsnapshot", "moved", "Ready", "False", "Failed", timeout=20)
+    assert "another namespace" in refusal["message"]
+    ns.delete("sandboxsnapshot", "same", "moved")
     assert bucket.names(folder) and shelved(identity) == [""]
     assert parent.count_of_fork(name) == parent.last + 1
 

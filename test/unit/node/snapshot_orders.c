@@ -96,7 +96,7 @@ static void a_shim_that_writes_too_much_is_caught(UNUSED void **state)
 
 static void the_reserve_is_kept_before_a_capture(UNUSED void **state)
 {
-	snapshot_settings.reserve_mib = UINT_MAX;
+	snapshot_settings.reserve_percent = 100;
 	attach(0, "a1", NULL);
 	order("07", CAPTURE);
 	assert_failed("07", "too full");
@@ -196,6 +196,23 @@ static void a_dead_bucket_fails_a_final_capture_and_the_vm_runs_on(UNUSED void *
 	assert_failed("0e", "the server is dead");
 	await(shim->verdict);
 	assert_false(was_saved(shim));
+}
+
+static void a_long_final_upload_survives_a_late_failure(UNUSED void **state)
+{
+	struct shim *shim = attach(0, "a1", NULL);
+
+	add_bucket();
+	put(at("stall-upload"), "");
+	put(at("kill-before-upload"), "");
+	order("19", FINAL);
+	fill(shim);
+	await(jobs_run("upload"));
+	snapshot_settings.patience_ms = 50;
+	linger();
+	unlink(at("stall-upload"));
+	await(shim->verdict);
+	assert_true(was_saved(shim));
 }
 
 static void any_other_capture_outlasts_a_dead_bucket(UNUSED void **state)
@@ -354,6 +371,7 @@ int main(int argc, char **argv)
 		rig_test(a_seal_that_dies_after_its_rename_is_undone_before_the_vm_runs),
 		rig_test(a_final_capture_is_stored_only_once_it_is_durable),
 		rig_test(a_dead_bucket_fails_a_final_capture_and_the_vm_runs_on),
+		rig_test(a_long_final_upload_survives_a_late_failure),
 		rig_test(any_other_capture_outlasts_a_dead_bucket),
 		rig_test(a_restart_goes_on_with_a_final_upload),
 		rig_test(a_restart_before_the_seal_lets_the_vm_go_and_begins_again),

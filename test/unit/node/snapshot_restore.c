@@ -118,8 +118,9 @@ static void what_cannot_run_here_can_still_give_its_disks(UNUSED void **state)
 		assert_contains(shims[1].refusal.message, "sunaba.dev/restore-mode: Disks");
 		assert_null(call(fork_of(1, "04", "{'disksOnly':true}"), "restore"));
 	}
-	assert_contains(call(fork_of(1, "04", "{'once':true}"), "restore"),
-			"resume-disks-of: snap");
+	assert_null(strstr(call(fork_of(1, "04", "{'once':true}"), "restore"), "restore-mode"));
+	assert_contains(json_text(last_sent("notice", "reason", "RestoreRefused"), "message"),
+			"its accelerator");
 }
 
 static void a_pending_plan_is_waited_for_and_a_refusal_passed_on(UNUSED void **state)
@@ -235,8 +236,10 @@ static void a_resume_waits_until_the_controller_has_recorded_it(UNUSED void **st
 	linger();
 	assert_false(shim->answered);
 
-	/* The shim dials again, and the plan no longer says "once". */
-	shim = attach(1, "f1", NULL);
+	/* The shim gives up. Nothing has run, so its successor is not cold. */
+	shim = fork_of(1, "0b", "{'once':true}");
+	assert_null(call(shim, "restore"));
+	assert_non_null(json_text(shim->reply, "directory"));
 	set_plan(shim, "team", parse("{'name':'snap','refusal':'another pod has it'}"));
 	assert_contains(call(shim, "commit"), "another pod has it");
 	set_plan(shim, "team", restore_of("0b", "{'once':true}"));
@@ -244,6 +247,7 @@ static void a_resume_waits_until_the_controller_has_recorded_it(UNUSED void **st
 	linger();
 	set_plan(shim, "team", restore_of("0b", "{'once':true,'confirmed':true}"));
 	await(shim->reply);
+	assert_true(exists(at("restores/f1")));
 }
 
 static void notices_are_checked_and_limited(UNUSED void **state)

@@ -332,7 +332,7 @@ static inline void forget(const char *id)
 
 static inline int rig_up(UNUSED void **state)
 {
-	snapshot_settings.reserve_mib = 0;
+	snapshot_settings.reserve_mib = snapshot_settings.reserve_percent = 0;
 	snapshot_settings.patience_ms = 20000;
 	snapshot_settings.retired = "";
 	snapshot_settings.accelerator = "emulated";
