@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from harness import manifests
-from harness.commands import eventually
+from harness.commands import eventually, run
 from harness.namespace import Pod
 from harness.snapshots import RESTORE_FROM, RESTORE_MODE, resume, set_mode, suspend, take
 from harness.twins import RUNTIME_CLASS, container_status
@@ -28,10 +28,9 @@ def claim_spec(size="128Mi"):
     return {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}}
 
 
-def add_claim(ns, name="home"):
-    metadata = {"name": name}
+def add_claim(ns, **spec):
     kind = {"apiVersion": "v1", "kind": "PersistentVolumeClaim"}
-    ns.apply(kind | {"metadata": metadata, "spec": claim_spec()})
+    ns.apply(kind | {"metadata": {"name": "home"}, "spec": claim_spec() | spec})
 
 
 def keep_as_image(ns, **terms):
@@ -192,6 +191,36 @@ def test_ordinary_files_are_never_hidden(cluster, ns):
     ns.start(pod("plain", runc=True)).sh("echo mine >/home/notes")
     refused(ns, pod("box"), 'ordinary files, such as "notes"')
     assert [each.name for each in on_node(cluster, ns).iterdir()] == ["notes"]
+
+
+@pytest.fixture
+def small_storage(cluster, ns):
+    """The claim "home", bound to a hostPath PersistentVolume on a tmpfs of 64 MiB."""
+    path = f"/run/{ns.name}"
+    run("busybox", "mkdir", path)
+    run("busybox", "mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", path)
+    spec = {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "128Mi"}}
+    spec["hostPath"] = {"path": path}
+    kind = {"apiVersion": "v1", "kind": "PersistentVolume"}
+    ns.apply(kind | {"metadata": {"name": ns.name}, "spec": spec})
+    add_claim(ns, volumeName=ns.name, storageClassName="")
+    yield cluster.node.path(path)
+    ns.delete("pv", ns.name, "--wait=false")
+    run("busybox", "umount", "-l", path)
+    run("busybox", "rmdir", path)
+
+
+def test_small_storage_of_the_type_host_path(ns, small_storage):
+    keep_as_image(ns)
+    part = {"name": "home", "mountPath": "/part", "subPath": "a"}
+    refused(ns, pod("part", part), "mount the whole claim too")
+    box = ns.start(pod("box", part, HOME))
+    assert box.sh("echo there >/part/file; cat /home/a/file").stdout == "there\n"
+    assert 56 << 20 < (small_storage / IMAGE).stat().st_size < 64 << 20
+
+    (small_storage / "ballast").write_bytes(bytes(48 << 20))
+    script = "dd if=/dev/zero of=/home/big bs=1M count=32 conv=fsync || echo failed"
+    assert box.sh(script).stdout == "failed\n"
 
 
 def test_each_fork_gets_a_copy(cluster, ns):
