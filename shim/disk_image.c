@@ -261,7 +261,7 @@ int disk_image_fit(int claim, uint64_t wanted, uint64_t allocated, uint64_t *ret
 int disk_image_grow(int claim, int image, uint64_t wanted, struct error *err)
 {
 	struct stat st;
-	uint64_t size;
+	uint64_t size = 0;
 	int r;
 
 	if (fstat(image, &st) < 0)

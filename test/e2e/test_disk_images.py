@@ -24,8 +24,16 @@ COUNTER = """
 """
 
 
-def claim_spec(size="128Mi"):
-    return {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}}
+@pytest.fixture
+def ns(module_ns):
+    """One for all the tests, since each namespace boots a template."""
+    yield module_ns
+    module_ns.delete("sandboxes,pods,pvc,sandboxsnapshots,sandboxprofiles", "--all")
+    module_ns.kubectl("delete", f"--raw=/api/v1/namespaces/{module_ns.name}/events")
+
+
+def claim_spec():
+    return {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "128Mi"}}}
 
 
 def add_claim(ns, **spec):
