@@ -134,7 +134,9 @@ static int check_vm(const json_t *taken, const json_t *own, bool disks_only, str
 				 json_int(taken, "cpus"), json_int(taken, "memoryMiB"),
 				 json_int(own, "cpus"), json_int(own, "memoryMiB"));
 	if (json_flag(taken, "shares") != json_flag(own, "shares"))
-		return error_msg(err, EINVAL, "its pod had %s shared volumes, and this one has %s",
+		return error_msg(err, EINVAL,
+				 "its pod had %s shared volumes, and this one has %s; a claim is "
+				 "shared unless a profile lists it in diskImages",
 				 json_flag(taken, "shares") ? "some" : "no",
 				 json_flag(own, "shares") ? "some" : "none");
 	return 0;

@@ -90,7 +90,7 @@ def await_refusal(ns, name, cause):
         assert any(cause in each for each in messages), messages
         return True
 
-    eventually(said, f"{name} to be refused")
+    eventually(said, f"{name} to be refused", timeout=60)
     assert not container_status(Pod(ns, name)).get("ready")
 
 
@@ -255,8 +255,7 @@ def test_each_fork_gets_a_copy(cluster, ns):
 
     unselected = sandbox("unselected", "snap")
     unselected["spec"]["podTemplate"]["metadata"]["labels"] = {}
-    ns.apply(unselected)
-    await_refusal(ns, "unselected", "diskImages")
+    refused(ns, unselected, "diskImages")
 
 
 def test_a_disks_only_restore_gets_a_copy(ns):
@@ -265,6 +264,10 @@ def test_a_disks_only_restore_gets_a_copy(ns):
     take(ns, "snap", "parent")
     cold = sandbox("cold", "snap", **{RESTORE_MODE: "Disks"})
     assert tick(ns.start(cold), "cold") == ["before 1", "cold 1"]
+
+    unselected = sandbox("unselected", "snap", **{RESTORE_MODE: "Disks"})
+    unselected["spec"]["podTemplate"]["metadata"]["labels"] = {}
+    refused(ns, unselected, 'it has the disk image "home"')
 
 
 def test_a_resume_needs_the_image_as_it_was_left(cluster, ns):
