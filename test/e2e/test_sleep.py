@@ -108,6 +108,10 @@ def event(pod, reason):
     return eventually(messages, f"a {reason} Event", timeout=30)[0]
 
 
+def boot_time(pod):
+    return int(pod.exec("grep", "btime", "/proc/stat").stdout.split()[1])
+
+
 def started(cluster, pod):
     assert pod.get() and shims_of(cluster.node, pod.uid)
     return Sleeper(cluster.node, pod)
@@ -215,12 +219,14 @@ def test_its_memory_is_given_back_and_comes_back(plain):
 
 
 def test_its_clock_is_right_and_its_logs_go_on(plain):
+    booted = boot_time(plain)
     plain.let_sleep()
     last = int(plain.logs().split()[-1])
     assert plain.stays(A_WHILE) == "asleep"
     earliest = time.time()
     now = float(plain.exec("date", "+%s.%N").stdout)
     assert earliest - 1 < now < time.time() + 1
+    assert boot_time(plain) > booted + A_WHILE - 2, "the monotonic clock stands still"
     eventually(lambda: int(plain.logs().split()[-1]) > last, "another line")
     assert all(int(line) == n for line, n in zip(plain.logs().split(), itertools.count(1)))
 

@@ -106,7 +106,7 @@ def pause(pods: Pods, rounds: int) -> Comparison:
 
 
 def pause_by_size(pods: Pods, rounds: int) -> Comparison:
-    rounds = max(2, rounds // 16)
+    rounds = max(2, rounds // 8)
     pauses: dict[tuple[str, int], list[float]] = {}
     for size in SIZES:
         name = f"paused-{size.lower()}"
