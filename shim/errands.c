@@ -2,8 +2,8 @@
 
 #include "lib/text.h"
 
-/* kubelet and the controller hear of an eviction at the same time. */
-#define NEWS_MS 3000
+/* kubelet and the controller hear of an eviction together, unless the drain has taken that too. */
+#define NEWS_MS (20 * 1000)
 #define SAVE_MS (10 * 60 * 1000)
 
 bool errand_matches(const Grpc__Process *process, const json_t *arguments)

@@ -2,6 +2,7 @@
 
 #include "lib/kube/cache.h"
 #include "lib/kube/value.h"
+#include "lib/text.h"
 
 int snapshot_trim(json_t *kept, const json_t *whole, UNUSED const json_t *old)
 {
@@ -70,6 +71,14 @@ const char *snapshot_order_node(const json_t *snapshot)
 	return json_text(snapshot, "status", "node");
 }
 
+/* An evicted pod will go whatever happens, so if the bucket is away, its node is better than none.
+ */
+static bool may_stay_local(const json_t *snapshot)
+{
+	return text_equal(json_text(snapshot, "spec", "save", "reason"), SAVE_EVICTION) &&
+	       json_int(snapshot, "spec", "save", "attempt") > 1;
+}
+
 static json_t *action_of(const json_t *snapshot)
 {
 	const json_t *status = json_at(snapshot, "status");
@@ -82,8 +91,9 @@ static json_t *action_of(const json_t *snapshot)
 				 kube_condition_is_true(snapshot, "Durable"));
 	if (snapshot_is_import(snapshot))
 		return json_pack("{ss}", "action", "import");
-	return json_pack("{ss ss sb sI sO*}", "action", "capture", "pod",
-			 json_text(status, "podUID") ?: "", "final", final, "maxBytes",
+	return json_pack("{ss ss sb sO* sI sO*}", "action", "capture", "pod",
+			 json_text(status, "podUID") ?: "", "final", final, "mayStayLocal",
+			 may_stay_local(snapshot) ? json_true() : NULL, "maxBytes",
 			 json_int(status, "reservedBytes"), "about",
 			 json_at(status, "fingerprint"));
 }

@@ -82,7 +82,8 @@ static int seal(struct capture *capture, const json_t *reply, struct error *err)
 	return task_start("seal",
 			  json_pack("{ss ss so sO* sb}", "id", capture->id, "draft", capture->draft,
 				    "head", head, "maxBytes", json_at(order, "maxBytes"), "unsent",
-				    is_final(capture) && settings_have_bucket()),
+				    is_final(capture) && settings_have_bucket() &&
+					    !json_flag(order, "mayStayLocal")),
 			  on_sealed, capture, &capture->seal, err);
 }
 

@@ -1,6 +1,7 @@
 """Sandboxes that are saved with their memory when they are suspended, evicted or expire."""
 
 import copy
+import json
 import os
 import time
 
@@ -161,6 +162,19 @@ def test_a_failed_save_keeps_the_pod_and_its_processes(ns, bucket):
         assert_continues(box, before)
     assert box.uid == uid and "deletionTimestamp" not in box.get()["metadata"]
     assert box.get()["status"]["containerStatuses"][0]["restartCount"] == 0
+
+
+def test_an_eviction_with_the_bucket_away_saves_to_the_node(ns, bucket):
+    saving(ns)
+    box = start_keeper(ns, keeper("box"))
+    before, uid = ask(box, "one"), box.uid
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "box"}}
+    path = f"/api/v1/namespaces/{ns.name}/pods/box/eviction"
+    with bucket.stopped():
+        ns.kubectl("create", "--raw", path, "--filename=-", stdin=json.dumps(eviction))
+        eventually(lambda: ns.get("pod", "box") and box.uid != uid, "the next pod", timeout=400)
+        ns.wait_for("pod", "box", "Ready")
+        assert_continues(box, before)
 
 
 def test_a_drain_loses_no_work(cluster, ns, bucket, second_node):

@@ -141,7 +141,7 @@ static void a_stop_never_waits_for_ever(UNUSED void **state)
 	} cases[] = {
 		{ "{}", 0, false },
 		{ "{\"saveOnEviction\":true}", 0, true },
-		{ "{\"saveOnEviction\":true}", 3000, false },
+		{ "{\"saveOnEviction\":true}", 20000, false },
 		{ "{\"saveOnEviction\":true,\"ending\":\"stop\"}", 0, false },
 		{ "{\"saveOnEviction\":true,\"ending\":\"save\"}", 599999, true },
 		{ "{\"saveOnEviction\":true,\"ending\":\"save\"}", 600000, false },
