@@ -7,7 +7,7 @@ import pytest
 
 from devtools.demo import KVM_STAGE
 from devtools.paths import HACK
-from harness import Namespace, Pod, eventually, manifests
+from harness import Namespace, Pod, eventually, manifests, snapshots
 from harness.kubectl import condition
 
 pytestmark = pytest.mark.slow
@@ -168,3 +168,33 @@ def test_the_node_leaves_nothing_behind(cluster, former_kvm_node):
     assert not [each for each in cluster.node.processes() if f"ifname={name}" in str(each.argv)]
     for where in ([], ["-netns", "internet"]):
         assert former_kvm_node.address not in cluster.run("ip", *where, "route").stdout
+
+
+def test_a_fork_continues_under_kvm_and_sleeps_in_its_scope(kvm_node, kvm_ns):
+    patience = {"timeout": kvm_node.timeout}
+    script = "head -c 8 /dev/urandom | md5sum >/dev/shm/born; exec sleep infinity"
+    manifest = manifests.sandbox("parent", command=("sh", "-c", script))
+    parent = kvm_ns.start(manifest, **patience)
+    born = eventually(lambda: parent.sh("cat /dev/shm/born", **patience).stdout, "it", **patience)
+    kvm_ns.apply(snapshots.snapshot("point", "parent"))
+    kvm_ns.wait_for("sandboxsnapshot", "point", "Ready", **patience)
+    assert kvm_ns.get("sandboxsnapshot", "point")["status"]["accelerator"] == "kvm"
+    assert parent.sh("cat /dev/shm/born", **patience).stdout == born
+    kvm_ns.delete("sandbox", "parent", "--wait=false")
+
+    child = kvm_ns.start(snapshots.fork_of(manifest, "child", "point"), **patience)
+    assert child.sh("cat /dev/shm/born; hostname", **patience).stdout == f"{born}child\n"
+
+    vmm = Vmm(kvm_node, child)
+    scope = vmm.cgroup()
+    kvm_ns.apply(manifests.profile("child", sleep={"after": "5s"}))
+
+    def members():
+        return kvm_node.sh(f"ps -o comm= -p $(paste -sd, {scope}/cgroup.procs)").stdout.split()
+
+    eventually(lambda: members() == ["sunaba-keeper"], "it to sleep", pause=2, **patience)
+    kvm_ns.delete("sandboxprofile", "child")
+    assert child.sh("cat /dev/shm/born", **patience).stdout == born
+    assert Vmm(kvm_node, child).cgroup() == scope
+    assert child.get()["status"]["containerStatuses"][0]["restartCount"] == 0
+    kvm_ns.delete("sandbox", "child", "--wait=false")
