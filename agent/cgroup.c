@@ -251,6 +251,13 @@ bool cgroup_frozen(const struct cgroup *cgroup)
 	return cgroup_read(cgroup, "cgroup.events", "frozen") != 0;
 }
 
+bool cgroup_all_frozen(void)
+{
+	auto_close int fd = open(POD, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+	return cgroup_frozen(&(struct cgroup){ .fd = fd });
+}
+
 uint64_t cgroup_oom_kills(const struct cgroup *cgroup)
 {
 	return cgroup_read(cgroup, "memory.events", "oom_kill");

@@ -14,6 +14,7 @@ int cgroup_setup(void (*changed)(void), struct error *err);
 
 /* Every container at once. One that is frozen itself stays so. */
 int cgroup_freeze_all(bool frozen, struct error *err);
+bool cgroup_all_frozen(void);
 
 int cgroup_new(const char *name, const Grpc__LinuxResources *resources, struct cgroup **ret,
 	       struct error *err);

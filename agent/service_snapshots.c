@@ -1,6 +1,7 @@
 /* Calls about saving the guest, and about continuing it in another pod. */
 #include "agent/connections.h"
 #include "agent/container.h"
+#include "agent/copy.h"
 #include "agent/quota.h"
 #include "agent/service.h"
 #include "agent/storage.h"
@@ -11,7 +12,10 @@
 #include "lib/proto/sunaba_snapshots.pb-c.h"
 #include "lib/text.h"
 
+#include <mntent.h>
 #include <stdio.h>
+
+#define FREEZE_MS 1000
 
 /* A child does the work, which can take minutes. Its end closes the pipe. */
 struct flush {
@@ -65,18 +69,40 @@ static int sync_all(UNUSED void *ctx, struct ttrpc_call *call, UNUSED const void
 	return 0;
 }
 
-/* Nothing waits for the cgroup to be frozen: a process in the kernel stops on its way out. */
+static int sync_filesystem(const char *path, struct error *err)
+{
+	auto_close int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+
+	return fd < 0 || syncfs(fd) < 0 ? error_set(err, errno, "sync %s", path) : 0;
+}
+
+DEFINE_CLEANUP(FILE *, endmntent)
+
+static int sync_images(struct error *err)
+{
+	auto_with(endmntent) FILE *mounts = setmntent("/proc/self/mounts", "re");
+	const struct mntent *mount;
+	int r = 0;
+
+	/* A write that is under way would leave its pages dirty. */
+	for (int waited_ms = 0; waited_ms < FREEZE_MS && !cgroup_all_frozen(); waited_ms++)
+		usleep(1000);
+	while (r == 0 && mounts && (mount = getmntent(mounts)))
+		if (text_after(mount->mnt_fsname, "/dev/sd") && text_equal(mount->mnt_type, "ext4"))
+			r = sync_filesystem(mount->mnt_dir, err);
+	return r;
+}
+
+/* Nothing else waits for the cgroup to be frozen: a process in the kernel stops on its way out. */
 static int freeze(UNUSED void *ctx, struct ttrpc_call *call, const void *message, struct error *err)
 {
 	const Sunaba__Agent__V1__FreezeRequest *request = message;
-	auto_close int disk = -1;
 	int r = cgroup_freeze_all(true, err);
 
-	if (r == 0 && request->sync) {
-		disk = open(GUEST_DISK, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-		if (disk < 0 || syncfs(disk) < 0)
-			return error_set(err, errno, "sync the pod's disk");
-	}
+	if (r == 0 && request->sync_images)
+		r = sync_images(err);
+	if (r == 0 && request->sync)
+		r = sync_filesystem(GUEST_DISK, err);
 	return reply_empty(call, r);
 }
 
@@ -84,6 +110,22 @@ static int thaw(UNUSED void *ctx, struct ttrpc_call *call, UNUSED const void *me
 		struct error *err)
 {
 	return reply_empty(call, cgroup_freeze_all(false, err));
+}
+
+/* Even those that only a finished container used: they held the last pod's Secrets. */
+static int empty_volumes(struct error *err)
+{
+	auto_with(closedir) DIR *dir = fs_open_dir(AT_FDCWD, GUEST_FILES);
+	struct dirent *entry;
+	char path[PATH_MAX];
+	int r = 0;
+
+	while (r == 0 && dir && (entry = fs_next(dir))) {
+		text_print(path, sizeof(path), GUEST_FILES "/%s", entry->d_name);
+		if (text_after(entry->d_name, "volume@"))
+			r = copy_empty(GUEST_FILES, path, err);
+	}
+	return r;
 }
 
 static int restore(UNUSED void *ctx, struct ttrpc_call *call, const void *message,
@@ -95,7 +137,8 @@ static int restore(UNUSED void *ctx, struct ttrpc_call *call, const void *messag
 	clock_forget();
 	if (*request->hostname && sethostname(request->hostname, strlen(request->hostname)) < 0)
 		return error_set(err, errno, "set the hostname \"%s\"", request->hostname);
-	if ((r = connections_reset(request->old_address, err)) < 0 ||
+	if ((r = empty_volumes(err)) < 0 ||
+	    (r = connections_reset(request->old_address, err)) < 0 ||
 	    (r = network_remove_address(request->old_address, err)) < 0 ||
 	    (r = containers_restore(request->container_ids, request->n_container_ids, err)) < 0)
 		return r;

@@ -14,7 +14,6 @@
 #include "lib/guest.h"
 #include "lib/jail.h"
 #include "lib/log.h"
-#include "lib/plan.h"
 #include "lib/qemu_command.h"
 #include "lib/qemu_state.h"
 #include "lib/ram.h"
@@ -22,17 +21,21 @@
 #include "lib/virtiofs.h"
 
 #include <signal.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 
 #define STATE_URI "file:/vm/" TEMPLATE_STATE
 #define VSOCK_DEVICE "/dev/vhost-vsock"
 #define MAX_REFUSALS 64
+#define RETRY_WRITE_MS 500
 #define QCOW2_SLACK_MIB 16
 
 void vmm_kill(struct vmm *vmm, const struct error *why)
 {
 	if (!vmm->cause.code)
 		vmm->cause = *why;
+	/* If the file has no name any more, the slow work of freeing it falls to QEMU. */
+	close_fd(&vmm->memory);
 	child_kill(vmm->process, SIGKILL);
 }
 
@@ -85,6 +88,14 @@ static void on_file_server_ended(void *ctx, const struct error *why)
 	report_end(vmm);
 }
 
+static void retry_write(void *ctx)
+{
+	struct vmm *vmm = ctx;
+
+	if (vmm->phase == RUNNING && !vmm->stopped)
+		vmm_continue(vmm);
+}
+
 static void on_event(void *ctx, const char *name, const json_t *data)
 {
 	const char *status = text_equal(name, "MIGRATION") ? json_text(data, "status") : NULL;
@@ -108,6 +119,11 @@ static void on_event(void *ctx, const char *name, const json_t *data)
 		else
 			error_msg(&why, EIO, "the VMM was sent a signal to end");
 		vmm_kill(vmm, &why);
+	} else if (text_equal(name, "BLOCK_IO_ERROR") &&
+		   text_equal(json_text(data, "action"), "stop")) {
+		/* QEMU has stopped the guest, which loses nothing if there is room again soon. */
+		if (!timer_running(vmm->retry))
+			timer_start(vmm->retry, RETRY_WRITE_MS);
 	} else {
 		qemu_save_on_event(vmm, name, data);
 	}
@@ -188,9 +204,7 @@ static uint64_t largest_file(const struct vmm_config *config)
 	const struct machine *machine = config->machine;
 	uint64_t disk_mib = machine->disk_mib + machine->disk_mib / 64 + QCOW2_SLACK_MIB;
 
-	if (config->has_volumes)
-		disk_mib += PLAN_MAX_DISK_MIB;
-	return (disk_mib > machine->memory_mib ? disk_mib : machine->memory_mib) << 20;
+	return MAX(MAX(disk_mib, machine->memory_mib) << 20, config->largest_volume);
 }
 
 static int oom_score(const struct vmm_config *config)
@@ -282,7 +296,8 @@ static int launch(struct vmm *vmm, const struct vmm_config *config, struct error
 	    (config->machine->shares && (r = start_file_server(vmm, config, &virtiofs, err)) < 0))
 		return r;
 	vmm->monitor = qmp_new(take_fd(&our_monitor), &handler, vmm);
-	if (!vmm->monitor)
+	vmm->retry = timer_new(retry_write, vmm);
+	if (!vmm->monitor || !vmm->retry)
 		return error_oom(err);
 	return spawn(vmm, config,
 		     (int[QEMU_FDS]){ [QEMU_STDIN] = -1,
@@ -329,6 +344,7 @@ void vmm_free(struct vmm *vmm)
 	child_free(vmm->copier);
 	virtiofs_free(vmm->file_server);
 	qmp_free(vmm->monitor);
+	timer_free(vmm->retry);
 	close_fd(&vmm->memory);
 	tail_free(vmm->messages);
 	tail_free(vmm->console);

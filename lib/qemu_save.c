@@ -195,6 +195,7 @@ void vmm_save_finish(struct vmm_save *save)
 	char name[NAME_SIZE];
 
 	save->open = save->n_mirrors + 2;
+	save->vmm->stopped = true;
 	qmp_call(monitor, "stop", json_object(), -1, on_stopped, save);
 	/* Cancelling a mirror that is in step completes the copy, and leaves the VM on its disk. */
 	for (size_t i = 0; i < save->n_mirrors; i++) {
@@ -233,5 +234,6 @@ void vmm_save_free(struct vmm_save *save)
 
 void vmm_continue(struct vmm *vmm)
 {
+	vmm->stopped = false;
 	qmp_execute(vmm->monitor, "cont", json_object(), -1);
 }

@@ -1,6 +1,7 @@
 /* What qemu.c, which runs the VM, shares with qemu_save.c, which copies it. */
 #pragma once
 
+#include "lib/loop.h"
 #include "lib/qmp.h"
 #include "lib/vmm_save.h"
 
@@ -22,6 +23,8 @@ struct vmm {
 	int memory; /* the file that it maps */
 	enum phase phase;
 	bool has_first_disk, has_all_devices;
+	bool stopped;	     /* by a save */
+	struct timer *retry; /* of a write that found the node's disk full */
 	struct vmm_save *save;
 	unsigned n_targets; /* ever given to a save */
 	unsigned n_orphans; /* cancelled jobs that have yet to end */

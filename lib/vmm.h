@@ -28,8 +28,8 @@ struct vmm_config {
 	const char *directory;	/* of those files, or the foreign guest's */
 	unsigned vsock_address; /* a foreign guest's */
 	const char *disk;
-	const char *base_disk; /* NULL, or a raw file to which the disk is an overlay */
-	bool has_volumes;      /* it may be given disks to write to, of any size */
+	const char *base_disk;	 /* NULL, or a raw file to which the disk is an overlay */
+	uint64_t largest_volume; /* in bytes, of the disks that it may be given to write to */
 	/* The VMM's ends of the serial ports, which can outlive it. NULL for vmm_take_port(). */
 	const int *ports;
 	int tap;

@@ -9,6 +9,9 @@
  *   the hook      to end
  *
  * Any failure up to the thaw stops the pod, so a snapshot never runs in part.
+ *
+ * A sidecar that had crashed is restarted before the later containers are created, and the VM may
+ * be waiting for their volumes. So it only seems to start, and ends once there is a VM to start in.
  */
 #include "shim/adoption.h"
 
@@ -125,6 +128,11 @@ static void await_guest(void *ctx)
 		timer_start(adoption->timer, presence_is_awake(pod) ? POLL_MS : UNLOADED_POLL_MS);
 		return;
 	}
+	if (!adoption->entry) {
+		process_pretend(adoption->first, STATUS_NOT_STARTED);
+		adoption_free(take_ptr(&adoption->container->adoption));
+		return;
+	}
 	adoption->batch =
 		(struct batch){ .guest = pod->guest, .done = on_files_replaced, .ctx = adoption };
 	volumes_replace(pod->volumes, adoption->first->id, &adoption->batch);
@@ -156,12 +164,13 @@ static void on_supplied(void *ctx, const struct error *failure)
 	struct adoption *adoption = ctx;
 	struct pod *pod = adoption->pod;
 
-	if (!failure) {
-		roster_set_mounts(pod->roster, adoption->first->id,
-				  json_at(adoption->entry, "mounts"));
-		pod_load_if_ready(pod);
+	if (failure) {
+		fail(adoption, failure);
+		return;
 	}
-	container_created(adoption->container, failure);
+	roster_set_mounts(pod->roster, adoption->first->id, json_at(adoption->entry, "mounts"));
+	pod_load_if_ready(pod);
+	container_created(adoption->container, NULL);
 }
 
 static int compare_mounts(const json_t *config, json_t *saved, struct error *err)
@@ -182,6 +191,14 @@ static int compare_mounts(const json_t *config, json_t *saved, struct error *err
 					 "only the snapshot's container has a mount at %s",
 					 destination);
 	return 0;
+}
+
+bool adoption_applies(const struct container *container)
+{
+	const struct pod *pod = container->first->pod;
+
+	return (restore_find(pod->restore, container->name) && !pod->restore->disks_only) ||
+	       (pod->presence.state == PRESENCE_UNLOADED && !pod->loading);
 }
 
 void adoption_create(struct container *container)
@@ -211,12 +228,12 @@ void adoption_create(struct container *container)
 	}
 	roster_add(first->pod->roster, container->name, first->id, json_text(entry, "layer") ?: "");
 	container->skips_post_start = true;
-	if (json_at(entry, "exit"))
+	if (!mounts)
 		container_created(container, NULL);
 	else if (compare_mounts(container->config, mounts, &err) < 0 ||
 		 spec_translate(first->pod, first->id, container->config, 0, mounts,
 				&adoption->batch, &adoption->spec, &err) < 0)
-		container_created(container, &err);
+		fail(adoption, &err);
 	else
 		batch_close(&adoption->batch);
 }

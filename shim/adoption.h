@@ -3,9 +3,12 @@
 
 #include "lib/ttrpc.h"
 
+#include <stdbool.h>
+
 struct container;
 struct adoption;
 
+bool adoption_applies(const struct container *container);
 /* Its Create. Sets container->adoption, and calls container_created(), perhaps before it returns.
  */
 void adoption_create(struct container *container);

@@ -22,19 +22,23 @@
 #include "shim/restore.h"
 #include "shim/roster.h"
 
+#include <sys/statvfs.h>
+
 #define POLL_MS 20
 #define WAIT_MS (2 * GUEST_TIMEOUT_MS)
 #define COPY_MS (20 * 60 * 1000)
 #define SYNC_MS (5 * 60 * 1000)
 #define FINISH_MS (5 * 60 * 1000)
 #define MAX_STATE_BYTES (64 << 20)
+/* For the disks of the node's VMs. Far more than a copy writes between two polls. */
+#define MIN_FREE_BYTES (256 << 20)
 
 struct capture {
 	struct pod *pod;
 	struct capture_config config;
 	int directory;
-	struct timer *timer; /* the poll, and then the deadline */
-	int64_t started_ms, frozen_ms;
+	struct timer *timer;
+	int64_t deadline_ms, frozen_ms;
 	struct vmm_save *save;
 	struct batch batch;
 	json_t *record;
@@ -67,8 +71,12 @@ static int check_size(const struct capture *capture, struct error *err)
 	auto_with(closedir) DIR *dir = fs_open_dir(capture->directory, ".");
 	int64_t bytes = 0, most = capture->config.max_bytes;
 	struct dirent *entry;
+	struct statvfs disk;
 	struct stat st;
 
+	if (fstatvfs(capture->directory, &disk) == 0 &&
+	    disk.f_bavail * disk.f_frsize < MIN_FREE_BYTES)
+		return error_set(err, ENOSPC, "copy the VM");
 	while (dir && (entry = fs_next(dir))) {
 		if (text_after(entry->d_name, SNAPSHOT_IMAGE_PREFIX) ||
 		    fstatat(capture->directory, entry->d_name, &st, 0) < 0)
@@ -125,9 +133,10 @@ static void freeze(void *ctx, const struct error *failure)
 		return;
 	}
 	capture->frozen_ms = clock_monotonic_ms();
-	timer_start(capture->timer, FINISH_MS);
+	capture->deadline_ms = capture->frozen_ms + FINISH_MS;
 	capture->batch = (struct batch){ .guest = pod->guest, .done = on_frozen, .ctx = capture };
 	request.sync = capture->config.whole;
+	request.sync_images = request.sync && pod->vm.largest_volume > 0;
 	batch_add(&capture->batch, "Freeze", &request);
 	batch_drain(&capture->batch);
 	presence_hold_calls(pod);
@@ -210,7 +219,7 @@ static int begin(struct capture *capture, struct error *err)
 		r = add_disk(capture, &targets, lun, err);
 	if (r < 0)
 		return r;
-	timer_start(capture->timer, COPY_MS);
+	capture->deadline_ms = clock_monotonic_ms() + COPY_MS;
 	return vmm_save_begin(capture->pod->vmm,
 			      &(struct vmm_save_config){ targets.state, targets.memory,
 							 targets.disks, targets.n_disks, on_step,
@@ -236,14 +245,15 @@ static void on_timer(void *ctx)
 	struct capture *capture = ctx;
 	struct error err = { 0 };
 
-	if (capture->save)
-		error_msg(&err, ETIMEDOUT, "the VM was not copied in time");
+	timer_start(capture->timer, POLL_MS);
+	if (clock_monotonic_ms() > capture->deadline_ms)
+		error_msg(&err, ETIMEDOUT, "%s",
+			  capture->save ? "the VM was not copied in time"
+					: "the pod's containers are still starting");
+	else if (capture->save)
+		check_size(capture, &err);
 	else if (may_begin(capture))
 		begin(capture, &err);
-	else if (clock_monotonic_ms() - capture->started_ms > WAIT_MS)
-		error_msg(&err, ETIMEDOUT, "the pod's containers are still starting");
-	else
-		timer_start(capture->timer, POLL_MS);
 	if (err.code)
 		fail(capture, &err);
 }
@@ -263,7 +273,7 @@ int capture_start(struct pod *pod, const struct capture_config *config, struct e
 	*capture = (struct capture){ .pod = pod,
 				     .config = *config,
 				     .timer = timer_new(on_timer, capture),
-				     .started_ms = clock_monotonic_ms() };
+				     .deadline_ms = clock_monotonic_ms() + WAIT_MS };
 	if (!capture->timer)
 		return error_oom(err);
 	capture->directory = take_fd(&directory);

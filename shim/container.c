@@ -262,11 +262,18 @@ static bool plan_is_behind(const struct container *container)
 	return known && name && !json_at(known, name);
 }
 
+/* A restored guest empties its volumes as it is set up, so none may be copied before. */
+static bool must_wait(const struct pod *pod)
+{
+	return !presence_is_awake(pod) || capture_has_begun(pod->capture) ||
+	       (pod->restore && !pod_is_settled(pod));
+}
+
 static void await_turn(void *ctx)
 {
 	struct container *container = ctx;
 	struct pod *pod = container->first->pod;
-	bool adopts = restore_find(pod->restore, container->name) && !pod->restore->disks_only;
+	bool adopts = adoption_applies(container);
 	struct error err;
 	int r;
 
@@ -274,7 +281,7 @@ static void await_turn(void *ctx)
 	presence_wake(pod);
 	if (pod->state != POD_RUNNING)
 		return;
-	if ((!adopts && (!presence_is_awake(pod) || capture_has_begun(pod->capture))) ||
+	if ((!adopts && must_wait(pod)) ||
 	    (plan_is_behind(container) && ++container->plan_polls < PLAN_WAIT_MS / PLAN_POLL_MS)) {
 		timer_start(container->plan_wait, PLAN_POLL_MS);
 		return;

@@ -59,8 +59,6 @@ static void finish(struct pod *pod)
 	while (pod->n_holds > 0)
 		close(pod->holds[--pod->n_holds]);
 	vm_done(&pod->vm);
-	if (pod->restore)
-		close_fd(&pod->restore->hold);
 	batch_cancel(&pod->setup);
 	timer_stop(pod->timer);
 
@@ -253,13 +251,13 @@ static int fetch(struct pod *pod, const char *type, node_fetch_fn *fn, struct er
 	return node_link_fetch(pod->node, type, json_object(), -1, fn, pod, err);
 }
 
-static int continue_snapshot(struct pod *pod, const char *directory, int *hold, struct error *err)
+static int continue_snapshot(struct pod *pod, const char *directory, struct error *err)
 {
 	int r;
 
 	if (settings_kata_guest())
 		return error_msg(err, ENOTSUP, "upstream Kata's guest cannot continue a snapshot");
-	r = make_directory(pod, err) ?: restore_prepare(pod, directory, hold, err);
+	r = make_directory(pod, err) ?: restore_prepare(pod, directory, err);
 	if (r < 0)
 		return r;
 	/* The template says what this node would run now. */
@@ -267,7 +265,8 @@ static int continue_snapshot(struct pod *pod, const char *directory, int *hold, 
 					: launch(pod, VMM_SAVED, pod->footprint.directory, err);
 }
 
-static void on_snapshot(void *ctx, const char *directory, int *hold, const struct error *failure)
+static void on_snapshot(void *ctx, const char *directory, UNUSED int *hold,
+			const struct error *failure)
 {
 	struct pod *pod = ctx;
 	struct error err;
@@ -275,7 +274,7 @@ static void on_snapshot(void *ctx, const char *directory, int *hold, const struc
 	if (failure)
 		pod_stop(pod, failure);
 	if (pod->state == POD_STARTING &&
-	    (directory ? continue_snapshot(pod, directory, hold, &err)
+	    (directory ? continue_snapshot(pod, directory, &err)
 		       : fetch(pod, "template", on_template, &err)) < 0)
 		pod_stop(pod, &err);
 }

@@ -195,6 +195,8 @@ static int publish(const struct pod *pod, struct error *err)
 {
 	auto_close int home = open(pod->footprint.directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
 
+	/* ext4 would first write out a file that replaces another. */
+	unlinkat(home, TEMPLATE_MEMORY, 0);
 	if (renameat(home, DRAFT "/" SNAPSHOT_MEMORY, home, TEMPLATE_MEMORY) < 0 ||
 	    renameat(home, DRAFT "/" SNAPSHOT_STATE, home, TEMPLATE_STATE) < 0)
 		return error_set(err, errno, "keep the saved VM");

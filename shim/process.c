@@ -13,7 +13,6 @@
 
 /* A guest that lets SIGKILL go unanswered for this long is frozen, or lying. */
 #define KILL_DEADLINE_MS (20 * 1000)
-#define STATUS_NOT_STARTED 128
 #define REOPEN_LOG_MS 200
 #define STOP_POLL_MS 20
 

@@ -8,6 +8,7 @@
 
 /* The status of a process whose real one will never be known. */
 #define STATUS_LOST 255
+#define STATUS_NOT_STARTED 128
 #define STATUS_SIGNALLED(signal) (128 + (signal))
 
 enum process_kind {

@@ -89,9 +89,9 @@ static int make_blank(int to, const char *name, off_t size, struct error *err)
 	return 0;
 }
 
-static int take_files(struct pod *pod, struct error *err)
+static int take_files(struct pod *pod, const char *directory, struct error *err)
 {
-	auto_close int from = open(pod->restore->directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	auto_close int from = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	auto_close int to = open(pod->footprint.directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	auto_free char *overlay = text_format("%s/" TEMPLATE_DISK, pod->footprint.directory);
 	struct machine saved;
@@ -111,7 +111,7 @@ static int take_files(struct pod *pod, struct error *err)
 			    ?: qcow2_create(overlay, (uint64_t)saved.disk_mib << 20, err);
 }
 
-int restore_prepare(struct pod *pod, const char *directory, int *hold, struct error *err)
+int restore_prepare(struct pod *pod, const char *directory, struct error *err)
 {
 	json_t *terms = json_at(pod->plan, "restore");
 	int r;
@@ -120,10 +120,8 @@ int restore_prepare(struct pod *pod, const char *directory, int *hold, struct er
 	if (!pod->restore)
 		return error_oom(err);
 	*pod->restore = (struct restore){ .terms = json_incref(terms),
-					  .directory = strdup(directory),
-					  .hold = take_fd(hold),
 					  .disks_only = json_flag(terms, "disksOnly") };
-	r = pod->restore->directory ? take_files(pod, err) : error_oom(err);
+	r = take_files(pod, directory, err);
 	if (r == 0)
 		r = choose_containers(pod->restore, err);
 	return r < 0 ? error_wrap(err, r, "restore snapshot %s", json_text(terms, "name") ?: "")
@@ -189,11 +187,22 @@ json_t *restore_find(const struct restore *restore, const char *name)
 
 void restore_claim(struct restore *restore, const char *name)
 {
-	if (!restore_find(restore, name))
-		return;
-	json_object_del(restore->unclaimed, name);
-	if (restore_is_complete(restore))
-		close_fd(&restore->hold);
+	if (restore_find(restore, name))
+		json_object_del(restore->unclaimed, name);
+}
+
+bool restore_has_place(const struct restore *restore, const char *path)
+{
+	const char *name, *destination;
+	json_t *entry, *place;
+
+	if (!restore || restore->disks_only)
+		return false;
+	json_object_foreach(json_at(restore->record, "containers"), name, entry)
+		json_object_foreach(json_at(entry, "mounts"), destination, place)
+			if (text_equal(json_string_value(place), path))
+				return true;
+	return false;
 }
 
 bool restore_is_complete(const struct restore *restore)

@@ -11,16 +11,13 @@ struct restore {
 	json_t *terms; /* the plan's, when it began */
 	json_t *record;
 	json_t *unclaimed; /* its containers that this pod has too, until each has started */
-	char *directory;   /* the snapshot's. The pod holds it until restore_is_complete(). */
-	int hold;
 	bool disks_only;
 	bool needs_volumes; /* so the VM is loaded only once each container has been created */
 	bool committed;
 };
 
-/* Links the snapshot's files into the pod's directory, and sets pod->restore and pod->vm. Takes the
- * hold. */
-int restore_prepare(struct pod *pod, const char *directory, int *hold, struct error *err);
+/* Links the snapshot's files into the pod's directory, and sets pod->restore and pod->vm. */
+int restore_prepare(struct pod *pod, const char *directory, struct error *err);
 /* For disks only, once the pod has this node's machine: the files of a VM that has yet to boot. */
 int restore_prepare_boot(struct pod *pod, struct error *err);
 
@@ -31,6 +28,8 @@ void restore_greet(const struct pod *pod, struct batch *batch);
 
 /* The record's entry for a container that has yet to start in this pod, or NULL. */
 json_t *restore_find(const struct restore *restore, const char *name);
+/* Whether a container of the snapshot has a mount from that path in the guest. */
+bool restore_has_place(const struct restore *restore, const char *path);
 /* It has started. A later container of that name starts afresh. */
 void restore_claim(struct restore *restore, const char *name);
 bool restore_is_complete(const struct restore *restore);

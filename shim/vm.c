@@ -3,10 +3,12 @@
 #include "lib/fs.h"
 #include "lib/jail.h"
 #include "lib/paths.h"
+#include "lib/plan.h"
 #include "lib/text.h"
 #include "shim/pod.h"
 #include "shim/share.h"
 
+#include <sys/param.h>
 #include <sys/socket.h>
 
 #define FIRST_VSOCK_ADDRESS 0x53000000U
@@ -41,15 +43,18 @@ static int make_ports(struct pod *pod, struct error *err)
 	return guest_new(take_fd(&ours), bulk[0], on_guest_broken, pod, &pod->guest, err);
 }
 
-static bool plans_volumes(const json_t *plan)
+/* The plan may not know a claim's size yet. */
+static uint64_t largest_volume(const json_t *plan)
 {
+	json_int_t largest = 0;
 	const char *name;
 	json_t *volume;
 
 	json_object_foreach(json_at(plan, "volumes"), name, volume)
 		if (text_equal(json_text(volume, "kind"), "image"))
-			return true;
-	return false;
+			largest = MAX(largest, json_int(volume, "sizeBytes")
+						       ?: (json_int_t)PLAN_MAX_DISK_MIB << 20);
+	return largest;
 }
 
 static void attach(struct pod *pod, unsigned lun)
@@ -70,7 +75,8 @@ int vm_launch(struct pod *pod, enum vmm_origin origin, const char *directory, st
 				     .vsock_address = FIRST_VSOCK_ADDRESS + getpid(),
 				     .disk = disk,
 				     .base_disk = pod->vm.has_base_disk ? base : NULL,
-				     .has_volumes = plans_volumes(pod->plan),
+				     .largest_volume =
+					     MAX(pod->vm.largest_volume, largest_volume(pod->plan)),
 				     .ports = origin == VMM_FOREIGN ? NULL : pod->vm.ports,
 				     .tap = pod->network->tap,
 				     .uid = JAIL_POD_UIDS + getpid(),
@@ -82,6 +88,7 @@ int vm_launch(struct pod *pod, enum vmm_origin origin, const char *directory, st
 
 	if (!disk || !base)
 		return error_oom(err);
+	pod->vm.largest_volume = config.largest_volume;
 	if ((config.ports && !pod->guest && (r = make_ports(pod, err)) < 0) ||
 	    (r = vmm_start(&config, &pod->vmm, err)) < 0)
 		return r;
@@ -190,7 +197,13 @@ int vm_add_volume(struct pod *pod, const char *name, int fd, unsigned *ret_lun, 
 {
 	unsigned lun = find_lun(&pod->vm, name);
 	int r = check_running(pod, err);
+	struct stat st;
 
+	if (fstat(fd, &st) < 0 || (uint64_t)st.st_size > pod->vm.largest_volume)
+		return error_msg(
+			err, EFBIG,
+			"the disk image of %s is larger than its claim was when the pod started",
+			name);
 	if (r == 0 && !lun && (r = vm_expect_disk(&pod->vm, -1, name, err)) == 0)
 		lun = pod->vm.n_disks;
 	if (r != 0)

@@ -16,6 +16,7 @@ struct vm_disk {
 struct vm {
 	struct machine machine;
 	bool has_base_disk;
+	uint64_t largest_volume;
 	int oom_score;
 	bool has_ports;
 	int ports[VMM_PORTS]; /* the VMM's ends. Keeping them lets calls stay open through a sleep.

@@ -15,6 +15,7 @@
 #include "shim/mounts.h"
 #include "shim/notifier.h"
 #include "shim/pod.h"
+#include "shim/restore.h"
 #include "shim/setup.h"
 #include "shim/share.h"
 #include "shim/storage.h"
@@ -203,7 +204,8 @@ static int use_pod_copy(struct translation *t, struct use *use, const char *sour
 	/* A service account's volume has another name in each pod. */
 	if (t->place)
 		text_print(target, PATH_MAX, "%s", t->place);
-	copy = pod_copy_get(t->volumes, source, target, volume, t->place);
+	copy = pod_copy_get(t->volumes, source, target, volume,
+			    restore_has_place(t->volumes->pod->restore, target));
 	if (!copy)
 		return error_oom(err);
 	use->awaited = copy->mirror;

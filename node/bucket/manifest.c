@@ -8,6 +8,8 @@
 #include <sys/param.h>
 #include <sys/xattr.h>
 
+#define WRITER_POLL_MS 5
+#define WRITER_WAIT_MS (30 * 1000)
 #define MAX_FILES 1024
 #define MAX_NAME 64
 #define MAX_FILE_SIZE (1ULL << 50)
@@ -71,6 +73,25 @@ static void remember(int fd, const struct stat *st, const struct sparse_summary 
 		fsetxattr(fd, MEMO_ATTRIBUTE, text, strlen(text), 0);
 }
 
+/*
+ * The VMM wrote some of these, and one that has been taken over could go on, under every fork. The
+ * kernel grants a read lease only when no descriptor or mapping can write to the file.
+ */
+static int await_last_writer(int fd, const char *name, struct error *err)
+{
+	for (int waited_ms = 0; fcntl(fd, F_SETLEASE, F_RDLCK) < 0; waited_ms += WRITER_POLL_MS) {
+		if (errno == EINVAL) /* leases are turned off */
+			return 0;
+		if (errno != EAGAIN)
+			return error_set(err, errno, "see who writes to %s", name);
+		if (waited_ms >= WRITER_WAIT_MS)
+			return error_msg(err, EBUSY, "the VMM keeps %s open for writing", name);
+		usleep(WRITER_POLL_MS * 1000);
+	}
+	fcntl(fd, F_SETLEASE, F_UNLCK);
+	return 0;
+}
+
 static int seal_file(int dirfd, const char *name, struct sparse_summary *ret, struct error *err)
 {
 	bool image = text_after(name, SNAPSHOT_IMAGE_PREFIX);
@@ -78,8 +99,12 @@ static int seal_file(int dirfd, const char *name, struct sparse_summary *ret, st
 	struct stat st;
 	int r = fs_open_regular(dirfd, name, O_RDONLY, &fd, &st, err);
 
+	if (r == 0 && !image)
+		r = await_last_writer(fd, name, err);
 	if (r < 0)
 		return r;
+	if (fstat(fd, &st) < 0)
+		return error_set(err, errno, "inspect %s", name);
 	if ((st.st_mode & ALLPERMS) != MANIFEST_FILE_MODE && fchmod(fd, MANIFEST_FILE_MODE) < 0)
 		return error_set(err, errno, "make %s read-only", name);
 	/* The disk writes while we hash. */

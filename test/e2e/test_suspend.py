@@ -221,3 +221,52 @@ def test_it_outlives_its_node_and_is_unreadable_in_the_bucket(
         assert cluster.node.files_containing(canary) == []
     finally:
         cluster.add_node()
+
+
+def test_a_sidecar_that_had_crashed_keeps_nothing_from_coming_back(ns):
+    """It restarts before the container that has the claim, and before that has the new files."""
+    saving(ns)
+
+    def secret(text):
+        data = {"stringData": {text: text}}
+        return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": text}} | data
+
+    mounts = [{"name": "secret", "mountPath": "/secret"}]
+    sidecar = {
+        "name": "sidecar",
+        "image": manifests.BUSYBOX,
+        "command": [
+            "sh",
+            "-c",
+            "until [ -e /dev/shm/crash ] && [ -e /secret/old ]; do sleep 1; done",
+        ],
+        "restartPolicy": "Always",
+        "volumeMounts": mounts,
+    }
+    manifest = keeper(
+        "box",
+        container={"volumeMounts": [*mounts, {"name": "home", "mountPath": "/home"}]},
+        spec={
+            "initContainers": [sidecar],
+            "volumes": [{"name": "secret", "secret": {"secretName": "old"}}],
+        },
+    )
+    manifest["spec"]["volumeClaimTemplates"] = [{"metadata": {"name": "home"}, "spec": CLAIM}]
+    ns.apply(secret("old"), secret("new"))
+    box = start_keeper(ns, manifest)
+    before = ask(box, "one")
+    box.sh("touch /dev/shm/crash")
+
+    def sidecar_state():
+        return box.get()["status"]["initContainerStatuses"][0]["state"]
+
+    eventually(lambda: "waiting" in sidecar_state(), "the sidecar to back off")
+    suspend(ns, "box")
+    volume = {"name": "secret", "secret": {"secretName": "new"}}
+    ns.patch("sandbox", "box", {"spec": {"podTemplate": {"spec": {"volumes": [volume]}}}})
+    assert_continues(resume(ns, "box"), before)
+    assert box.sh("find /secret -type f -exec cat {} +").stdout == "new"
+    assert box.ip in box.sh("cat /etc/hosts").stdout
+    eventually(
+        lambda: box.sh("cat /secret/new", container="sidecar").stdout == "new", "the sidecar"
+    )

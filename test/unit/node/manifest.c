@@ -6,6 +6,7 @@
 
 #include <setjmp.h>
 #include <stdarg.h>
+#include <sys/wait.h>
 #include <sys/xattr.h>
 
 #include <cmocka.h>
@@ -176,6 +177,23 @@ static void only_regular_files_are_sealed(UNUSED void **state)
 	assert_int_equal(faccessat(top, SNAPSHOT_MANIFEST, F_OK, 0), -1);
 }
 
+static void a_file_is_sealed_only_after_its_last_writer(UNUSED void **state)
+{
+	int fd = openat(top, "disk", O_WRONLY | O_CREAT | O_CLOEXEC, 0600), status;
+	auto_json json_t *manifest = NULL;
+	pid_t writer = fork();
+
+	if (writer == 0) {
+		usleep(200 * 1000);
+		_exit(write(fd, "late", 4) != 4);
+	}
+	close(fd);
+	manifest = seal();
+	assert_int_equal(waitpid(writer, &status, 0), writer);
+	assert_int_equal(status, 0);
+	assert_int_equal(manifest_verify(directory, manifest, NULL), 0);
+}
+
 static int parse(int version, const char *name, json_int_t size, json_int_t blocks)
 {
 	auto_free char *text = text_format(
@@ -222,6 +240,7 @@ int main(void)
 		in_directory(verifying_names_the_file_and_the_damage),
 		in_directory(an_image_is_hashed_once_but_always_verified),
 		in_directory(only_regular_files_are_sealed),
+		in_directory(a_file_is_sealed_only_after_its_last_writer),
 		cmocka_unit_test(a_later_or_malformed_manifest_is_refused),
 		cmocka_unit_test(the_first_release_of_the_format_still_verifies),
 	};

@@ -97,7 +97,7 @@ static void no_damage_leads_out_of_the_runtimes(UNUSED void **state)
 static void a_vm_waits_only_for_running_containers(UNUSED void **state)
 {
 	auto_json json_t *record = parse(VERSION_1), *roster = json_object();
-	struct restore restore = { .unclaimed = json_at(record, "containers"), .hold = -1 };
+	struct restore restore = { .unclaimed = json_at(record, "containers") };
 
 	roster_add(roster, "main", "e5", "a1");
 	assert_false(restore_has_everyone(&restore, roster));
