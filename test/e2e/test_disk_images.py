@@ -19,8 +19,8 @@ IMAGE = "sunaba-disk-image/disk.ext4"
 HOME = {"name": "home", "mountPath": "/home"}
 # It holds a file open, and a count in its memory that no restart would keep.
 COUNTER = """
-    mkfifo /tmp/tick; exec 3>>/home/log; n=0
-    while read -r who </tmp/tick; do n=$((n + 1)); echo "$who $n" >&3; done
+    mkfifo /tmp/tick; exec 3>>/home/log 4<>/tmp/tick; n=0
+    while read -r who <&4; do n=$((n + 1)); echo "$who $n" >&3; done
 """
 
 
