@@ -147,9 +147,10 @@ static int restore(UNUSED void *ctx, struct ttrpc_call *call, const void *messag
 
 static int adopt(UNUSED void *ctx, struct ttrpc_call *call, const void *message, struct error *err)
 {
-	const Sunaba__Agent__V1__RenameRequest *request = message;
+	const Sunaba__Agent__V1__AdoptRequest *request = message;
 	struct container *container;
-	int r = container_find(request->from, &container, err);
+	int r = clock_catch_up(request->unix_ms, err)
+			?: container_find(request->from, &container, err);
 
 	return r < 0 ? r : reply_empty(call, container_adopt(container, request->to, err));
 }
@@ -157,7 +158,7 @@ static int adopt(UNUSED void *ctx, struct ttrpc_call *call, const void *message,
 static int inherit_layer(UNUSED void *ctx, struct ttrpc_call *call, const void *message,
 			 struct error *err)
 {
-	const Sunaba__Agent__V1__RenameRequest *request = message;
+	const Sunaba__Agent__V1__InheritLayerRequest *request = message;
 	auto_close int layers = open(STORAGE_LAYERS, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	auto_free char *work = text_format("%s/work", request->to);
 	int r;

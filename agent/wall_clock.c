@@ -41,3 +41,13 @@ int clock_follow(struct timeval host, struct error *err)
 		return error_set(err, errno, "set the clock");
 	return 0;
 }
+
+int clock_catch_up(int64_t unix_ms, struct error *err)
+{
+	struct timeval host = { unix_ms / 1000, unix_ms % 1000 * 1000 }, own;
+
+	gettimeofday(&own, NULL);
+	if (timercmp(&own, &host, <) && settimeofday(&host, NULL) < 0)
+		return error_set(err, errno, "set the clock");
+	return 0;
+}

@@ -9,7 +9,9 @@
 
 /* The first call sets the clock. Later ones steer it without a jump, unless it is far off. */
 int clock_follow(struct timeval host, struct error *err);
-/* The next call is a first one again. */
+/* Only ever forwards, since a message that was held up cannot make a right clock seem behind. */
+int clock_catch_up(int64_t unix_ms, struct error *err);
+/* The next clock_follow() is a first one again. */
 void clock_forget(void);
 
 /* Zeroed at first. */

@@ -15,6 +15,7 @@
  */
 #include "shim/adoption.h"
 
+#include "lib/clock.h"
 #include "lib/proto/sunaba_snapshots.pb-c.h"
 #include "shim/container.h"
 #include "shim/hook.h"
@@ -91,12 +92,14 @@ static void on_adopted(void *ctx, UNUSED const void *response, const struct erro
 static void on_committed(void *ctx, UNUSED const char *directory, UNUSED int *hold,
 			 const struct error *failure)
 {
-	Sunaba__Agent__V1__RenameRequest request = SUNABA__AGENT__V1__RENAME_REQUEST__INIT;
+	Sunaba__Agent__V1__AdoptRequest request = SUNABA__AGENT__V1__ADOPT_REQUEST__INIT;
 	struct adoption *adoption = ctx;
 	struct error err;
 
 	request.from = (char *)json_text(adoption->entry, "id");
 	request.to = adoption->first->id;
+	/* The time of the set-up may have waited long in its queue. */
+	request.unix_ms = clock_wall_ms();
 	adoption->pod->restore->committed |= !failure;
 	if (failure)
 		fail(adoption, failure);

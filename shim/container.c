@@ -178,7 +178,8 @@ static void on_agent_created(void *ctx, UNUSED const void *response, const struc
 /* After a restore of disks only. */
 static void inherit_layer(struct container *container)
 {
-	Sunaba__Agent__V1__RenameRequest request = SUNABA__AGENT__V1__RENAME_REQUEST__INIT;
+	Sunaba__Agent__V1__InheritLayerRequest request =
+		SUNABA__AGENT__V1__INHERIT_LAYER_REQUEST__INIT;
 
 	request.from = (char *)json_text(
 		restore_find(container->first->pod->restore, container->name), "layer");

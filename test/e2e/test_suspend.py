@@ -202,7 +202,6 @@ def test_it_outlives_its_node_and_is_unreadable_in_the_bucket(
     box = start_keeper(ns, keeper("box", mib=100, spec=preferring(second_node.name)))
     assert node_of(box) == second_node.name
     box.curl(f"https://{HOST}/digest")
-    # Random, so that no compression could hide it.
     secret = os.urandom(24).hex()
     before = ask(box, secret)
     suspend(ns, "box")
@@ -257,10 +256,11 @@ def test_a_sidecar_that_had_crashed_keeps_nothing_from_coming_back(ns):
     before = ask(box, "one")
     box.sh("touch /dev/shm/crash")
 
-    def sidecar_state():
-        return box.get()["status"]["initContainerStatuses"][0]["state"]
+    def backs_off():
+        status = box.get()["status"]["initContainerStatuses"][0]
+        return status["restartCount"] > 0 and "running" not in status["state"]
 
-    eventually(lambda: "waiting" in sidecar_state(), "the sidecar to back off")
+    eventually(backs_off, "the sidecar to back off")
     suspend(ns, "box")
     volume = {"name": "secret", "secret": {"secretName": "new"}}
     ns.patch("sandbox", "box", {"spec": {"podTemplate": {"spec": {"volumes": [volume]}}}})
