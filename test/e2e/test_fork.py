@@ -336,7 +336,7 @@ def test_a_snapshot_under_heavy_writes_is_whole(ns):
     """In a small pod, whose VMM the copying must not push over its limit."""
     manifest = manifests.sandbox("parent", container={"resources": {"limits": {"memory": "256Mi"}}})
     parent = ns.start(manifest)
-    parent.sh("head -c 8M /dev/urandom >/seed", timeout=300)
+    parent.sh("head -c 8388608 /dev/urandom >/seed", timeout=300)
     parent.sh("for i in $(seq 256); do cat /seed; done >/big; cat /big >/dev/null", timeout=600)
     churn = "while [ ! -e /enough ]; do cp /seed /copy; cmp /seed /copy || echo bad >>/bad; done"
     parent.sh(f"({churn}; touch /done) >/dev/null 2>&1 &")
@@ -344,10 +344,10 @@ def test_a_snapshot_under_heavy_writes_is_whole(ns):
     child = ns.start(fork_of(manifest, "child", "point"))
     check = (
         "touch /enough; until [ -e /done ]; do sleep .1; done; test ! -e /bad;"
-        "cmp /seed /copy; tail -c 8388608 /big | cmp - /seed; head -c 8M /big | cmp - /seed"
+        "cmp /seed /copy; for i in 0 99 255; do dd if=/big bs=8M skip=$i count=1 | cmp - /seed; done"
     )
     for pod in (parent, child):
-        pod.sh(check.replace("8M", "8388608"))
+        pod.sh(check)
         assert restarts(pod) == 0
 
 

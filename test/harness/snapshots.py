@@ -31,7 +31,8 @@ while True:
         journal.seek(0)
         client.sendall(json.dumps({
             "born": born, "steps": steps, "journal": journal.read().decode().split(),
-            "state": hashlib.md5(state[::509]).hexdigest(), "random": os.urandom(16).hex(),
+            "state": hashlib.md5(state[:64] + state[::509]).hexdigest(),
+            "random": os.urandom(16).hex(),
             "time": time.time(), "host": socket.gethostname(),
         }).encode())
 """
