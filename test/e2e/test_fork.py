@@ -344,7 +344,8 @@ def test_a_snapshot_under_heavy_writes_is_whole(ns):
     child = ns.start(fork_of(manifest, "child", "point"))
     check = (
         "touch /enough; until [ -e /done ]; do sleep .1; done; test ! -e /bad;"
-        "cmp /seed /copy; for i in 0 99 255; do dd if=/big bs=8M skip=$i count=1 | cmp - /seed; done"
+        "cmp /seed /copy;"
+        "for i in 0 99 255; do dd if=/big bs=8M skip=$i count=1 | cmp - /seed; done"
     )
     for pod in (parent, child):
         pod.sh(check)
