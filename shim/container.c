@@ -364,7 +364,7 @@ int container_create(struct container **list, struct pod *pod, const Task__Creat
 	container->list = list;
 	DL_APPEND(*list, container);
 	container->bundle = strdup(request->bundle);
-	container->name = strdup(bundle_cri(config, "container-name") ?: request->id);
+	container->name = text_format("%s", bundle_cri(config, "container-name") ?: request->id);
 	if (!container->bundle || !container->name)
 		return error_oom(err);
 	if ((r = process_new(pod, sandbox ? PROCESS_SANDBOX : PROCESS_FIRST, request->id,
