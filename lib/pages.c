@@ -12,16 +12,20 @@
 #include "lib/text.h"
 
 #include <inttypes.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/sysinfo.h>
 #include <sys/uio.h>
 
 #define PAGE ((size_t)4096)
-#define ENTRIES 8192
-#define BOUNCE_SIZE (256 * 1024)
+#define SLICE_PAGES ((size_t)2 * IOV_MAX)
+#define MAX_WORKERS 4
+#define BOUNCE_SIZE (64 * 1024)
 
 /* Documentation/admin-guide/mm/pagemap.rst */
 #define PRESENT (1ULL << 63)
@@ -44,9 +48,16 @@ struct copy {
 	uintptr_t from; /* in the other process */
 	uint8_t *to;
 	int pagemap;
+	atomic_size_t next; /* the first slice that no worker has taken */
+};
 
-	/* The runs of pages that wait for one system call */
-	struct iovec ours[IOV_MAX], theirs[IOV_MAX];
+struct worker {
+	struct copy *copy;
+	pthread_t thread;
+	int result;
+
+	/* The runs of pages in one slice */
+	struct iovec ours[SLICE_PAGES / 2], theirs[SLICE_PAGES / 2];
 	size_t n_runs, n_bytes;
 };
 
@@ -79,7 +90,7 @@ static int find_mapping(struct copy *copy, ino_t inode, struct error *err)
 /* A store to a mapping can only fault. This way is slower, and gives the cause. */
 static int copy_with_care(const struct copy *copy, size_t at, size_t len)
 {
-	static uint8_t bounce[BOUNCE_SIZE];
+	uint8_t bounce[BOUNCE_SIZE];
 
 	while (len > 0) {
 		struct iovec ours = { bounce, MIN(len, sizeof(bounce)) };
@@ -96,26 +107,26 @@ static int copy_with_care(const struct copy *copy, size_t at, size_t len)
 	return 0;
 }
 
-static int flush_runs(struct copy *copy)
+static int copy_runs(struct worker *worker)
 {
-	ssize_t n = process_vm_readv(copy->pid, copy->ours, copy->n_runs, copy->theirs,
-				     copy->n_runs, 0);
+	const struct copy *copy = worker->copy;
+	ssize_t n = process_vm_readv(copy->pid, worker->ours, worker->n_runs, worker->theirs,
+				     worker->n_runs, 0);
 	int r = 0;
 
-	for (size_t i = 0; r == 0 && n != (ssize_t)copy->n_bytes && i < copy->n_runs; i++)
-		r = copy_with_care(copy, (uint8_t *)copy->ours[i].iov_base - copy->to,
-				   copy->ours[i].iov_len);
-	copy->n_runs = copy->n_bytes = 0;
+	for (size_t i = 0; r == 0 && n != (ssize_t)worker->n_bytes && i < worker->n_runs; i++)
+		r = copy_with_care(copy, (uint8_t *)worker->ours[i].iov_base - copy->to,
+				   worker->ours[i].iov_len);
+	worker->n_runs = worker->n_bytes = 0;
 	return r;
 }
 
-static int add_run(struct copy *copy, size_t at, size_t len)
+/* Runs have gaps between them, so a slice has no more than fit. */
+static void add_run(struct worker *worker, size_t at, size_t len)
 {
-	copy->ours[copy->n_runs] = (struct iovec){ copy->to + at, len };
-	copy->theirs[copy->n_runs++] = (struct iovec){ (void *)(copy->from + at), len };
-	copy->n_bytes += len;
-	/* One call moves less than 2 GiB. */
-	return copy->n_runs == IOV_MAX || copy->n_bytes >= 1 << 30 ? flush_runs(copy) : 0;
+	worker->ours[worker->n_runs] = (struct iovec){ worker->copy->to + at, len };
+	worker->theirs[worker->n_runs++] = (struct iovec){ (void *)(worker->copy->from + at), len };
+	worker->n_bytes += len;
 }
 
 static bool is_written(uint64_t entry)
@@ -123,39 +134,70 @@ static bool is_written(uint64_t entry)
 	return entry & (PRESENT | SWAPPED) && !(entry & OF_FILE);
 }
 
-static int copy_written(struct copy *copy)
+static int find_written(struct worker *worker, size_t at, size_t n_pages)
 {
-	static uint64_t entries[ENTRIES];
-	int r = 0;
+	uint64_t entries[SLICE_PAGES];
+	size_t len = n_pages * sizeof(*entries), end;
+	off_t offset = (off_t)((worker->copy->from + at) / PAGE * sizeof(*entries));
 
-	for (size_t at = 0; r == 0 && at < copy->size; at += ENTRIES * PAGE) {
-		size_t n = MIN(ENTRIES, (copy->size - at) / PAGE), end;
-
-		if (pread(copy->pagemap, entries, n * sizeof(*entries),
-			  (off_t)((copy->from + at) / PAGE * sizeof(*entries))) !=
-		    (ssize_t)(n * sizeof(*entries)))
-			return -ESRCH;
-		for (size_t first = 0; r == 0 && first < n; first = end + 1) {
-			for (end = first; end < n && is_written(entries[end]);)
-				end++;
-			if (end > first)
-				r = add_run(copy, at + first * PAGE, (end - first) * PAGE);
-		}
+	if (pread(worker->copy->pagemap, entries, len, offset) != (ssize_t)len)
+		return -ESRCH;
+	for (size_t first = 0; first < n_pages; first = end + 1) {
+		for (end = first; end < n_pages && is_written(entries[end]);)
+			end++;
+		if (end > first)
+			add_run(worker, at + first * PAGE, (end - first) * PAGE);
 	}
-	return r < 0 ? r : flush_runs(copy);
+	return 0;
 }
 
 /* A shared mapping has no pages of its own. All that the guest ever touched is in the file. */
-static int copy_shared(struct copy *copy)
+static int find_data(struct worker *worker, size_t start, size_t n_pages)
 {
-	off_t at, end = 0;
-	int r = 0;
+	off_t at, end = (off_t)start, limit = (off_t)(start + n_pages * PAGE);
 
-	while (r == 0 && (at = lseek(SOURCE, end, SEEK_DATA)) >= 0) {
-		end = MIN(lseek(SOURCE, at, SEEK_HOLE), at + ENTRIES * (off_t)PAGE);
-		r = end <= at || (size_t)end > copy->size ? -EIO : add_run(copy, at, end - at);
+	while ((at = lseek(SOURCE, end, SEEK_DATA)) >= 0 && at < limit) {
+		end = lseek(SOURCE, at, SEEK_HOLE);
+		if (end <= at)
+			return -EIO;
+		/* A running guest may fill a gap just after it was seen. */
+		if (worker->n_runs == ARRAY_SIZE(worker->ours) - 1)
+			end = limit;
+		add_run(worker, at, MIN(end, limit) - at);
 	}
-	return r < 0 ? r : flush_runs(copy);
+	return at >= 0 || errno == ENXIO ? 0 : negative_errno(errno);
+}
+
+static void *work(void *arg)
+{
+	struct worker *worker = arg;
+	struct copy *copy = worker->copy;
+	size_t at;
+
+	while (worker->result == 0 &&
+	       (at = atomic_fetch_add(&copy->next, 1) * SLICE_PAGES * PAGE) < copy->size)
+		worker->result = (copy->shared ? find_data : find_written)(
+					 worker, at, MIN(SLICE_PAGES, (copy->size - at) / PAGE))
+					 ?: copy_runs(worker);
+	return NULL;
+}
+
+/* One core cannot use the memory's bandwidth, and a stopped VM leaves its own idle. */
+static int run_pass(struct copy *copy)
+{
+	static struct worker workers[MAX_WORKERS];
+	size_t n = 1, wanted = MIN(get_nprocs(), MAX_WORKERS);
+	int r;
+
+	copy->next = 0;
+	for (size_t i = 0; i < MAX_WORKERS; i++)
+		workers[i].copy = copy;
+	while (n < wanted && pthread_create(&workers[n].thread, NULL, work, &workers[n]) == 0)
+		n++;
+	work(&workers[0]);
+	for (r = workers[0].result; --n > 0; r = r ?: workers[n].result)
+		pthread_join(workers[n].thread, NULL);
+	return r;
 }
 
 static int prepare(struct copy *copy, struct error *err)
@@ -197,7 +239,7 @@ static int run_copier(void *arg, UNUSED struct error *err)
 	copy.shared = config->shared;
 	r = prepare(&copy, &outcome);
 	do {
-		if (r == 0 && (r = copy.shared ? copy_shared(&copy) : copy_written(&copy)) < 0)
+		if (r == 0 && (r = run_pass(&copy)) < 0)
 			error_set(&outcome, r, "write the copy");
 	} while (send(PARENT, &outcome, sizeof(outcome), MSG_NOSIGNAL) > 0 && r == 0 &&
 		 recv(PARENT, &go, 1, 0) == 1);

@@ -155,6 +155,8 @@ static void on_step(void *ctx, const struct error *failure)
 
 	if (!failure && check_size(capture, &err) < 0)
 		failure = &err;
+	if (capture->frozen_ms)
+		timer_stop(capture->timer);
 	if (failure)
 		fail(capture, failure);
 	else if (capture->frozen_ms)

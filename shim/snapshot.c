@@ -21,11 +21,12 @@ static void answer(struct pod *pod, const struct error *failure)
 		json_decref(take_ptr(&snapshot->request));
 }
 
-/* The pause is the workload's, and so ends only now. */
+/* The pause is the workload's, and so ends only now. Cleaning up sooner would lengthen it. */
 static void on_thawed(void *snapshot, UNUSED const void *response, const struct error *failure)
 {
 	struct pod *pod = (struct pod *)((char *)snapshot - offsetof(struct pod, snapshot));
 
+	pod->snapshot.frozen_ms = capture_end(pod);
 	answer(pod, failure);
 	if (failure)
 		pod_stop(pod, failure);
@@ -53,9 +54,7 @@ static void on_captured(void *ctx, const struct error *failure)
 		answer(pod, NULL);
 		return;
 	}
-	/* First, so that the cleaning up is no part of the pause. */
 	presence_resume(pod, on_thawed, &pod->snapshot);
-	pod->snapshot.frozen_ms = capture_end(pod);
 }
 
 int snapshot_take(struct pod *pod, const struct message *message, struct error *err)
