@@ -1,7 +1,6 @@
 """Baselines on the runtime root's QEMU alone, with the options of a running Sandbox's VMM."""
 
 import json
-import os
 import re
 import shutil
 import socket
@@ -112,10 +111,9 @@ def _execute(monitor: Any, command: str, arguments: dict[str, Any]) -> Any:
     return message["return"]
 
 
-def migration_ms(vmm: list[str], memory: Path, blank: Path) -> float:
-    """Of a stopped VM with that memory, to a file. Every page is mapped before it begins."""
+def _migrate_ms(vmm: list[str], memory: Path, blank: Path, uri: str) -> float:
+    """Of a stopped VM with that memory. Every page is mapped before it begins."""
     backend = f"memory-backend-file,mem-path={memory},share=off,readonly=on,rom=off,prealloc=on"
-    target = blank.with_name("migrated")
     with _running(vmm, backend, blank, "-S") as streams:
         monitor = streams["monitor"]
         events = {"capability": "events", "state": True}
@@ -123,9 +121,29 @@ def migration_ms(vmm: list[str], memory: Path, blank: Path) -> float:
         _execute(monitor, "migrate-set-capabilities", {"capabilities": [events]})
         _execute(monitor, "migrate-set-parameters", {"max-bandwidth": MAX_BANDWIDTH})
         started = time.monotonic()
-        _execute(monitor, "migrate", {"uri": f"file:{target}"})
+        _execute(monitor, "migrate", {"uri": uri})
         while _receive(monitor).get("data", {}).get("status") != "completed":
             pass
-        milliseconds = (time.monotonic() - started) * 1000
-    os.unlink(target)
+        return (time.monotonic() - started) * 1000
+
+
+def migration_ms(vmm: list[str], memory: Path, blank: Path) -> float:
+    """Into a second QEMU, whose memory is a file that forks could map."""
+    target, address = blank.with_name("migrated"), blank.with_name("socket")
+    disk = shutil.copyfile(blank, blank.with_name("receiving"))
+    backend = f"memory-backend-file,mem-path={target},share=on"
+    target.touch()
+    with _running(vmm, backend, disk, "-S", "-incoming", "defer") as streams:
+        _execute(streams["monitor"], "qmp_capabilities", {})
+        _execute(streams["monitor"], "migrate-incoming", {"uri": f"unix:{address}"})
+        milliseconds = _migrate_ms(vmm, memory, blank, f"unix:{address}")
+    target.unlink()
+    return milliseconds
+
+
+def dump_ms(vmm: list[str], memory: Path, blank: Path) -> float:
+    """To a file, as a stream that each fork would have to read in whole."""
+    target = blank.with_name("dumped")
+    milliseconds = _migrate_ms(vmm, memory, blank, f"file:{target}")
+    target.unlink()
     return milliseconds

@@ -90,7 +90,7 @@ def _snapshot(pods: Pods, name: str) -> Iterator[Any]:
 
 def pause(pods: Pods, rounds: int) -> Comparison:
     name, rounds = "paused", max(2, rounds // 4)
-    ours, baseline = [], []
+    ours, baseline, dumps = [], [], []
     with (
         step(f"Taking {rounds} snapshots, and migrating the memory of each"),
         _parent(pods, name) as vmm,
@@ -102,6 +102,8 @@ def pause(pods: Pods, rounds: int) -> Comparison:
                 memory = lifecycle.inside(f"/var/lib/sunaba/snapshots/{status['id']}/memory")
                 ours.append(status["pauseMs"])
                 baseline.append(bare_qemu.migration_ms(vmm, memory, disk))
+                dumps.append(bare_qemu.dump_ms(vmm, memory, disk))
+    print(f"snapshot_pause, a migration to a stream file: {statistics.median(dumps):.0f} ms")
     return Comparison(ours, baseline, "ms", "a full-memory migration")
 
 
