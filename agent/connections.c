@@ -18,6 +18,8 @@ struct hunt {
 };
 
 /* Asking the kernel for the list loads two modules, which most restores can be spared. */
+static bool had_any = true;
+
 static bool any_established(void)
 {
 	auto_buf struct buf counters = { 0 };
@@ -30,6 +32,11 @@ static bool any_established(void)
 	for (int i = 0; line && i < 9; i++)
 		line = strchr(line + 1, ' ');
 	return !line || strncmp(line, " 0 ", 3) != 0;
+}
+
+void connections_count(void)
+{
+	had_any = any_established();
 }
 
 /* An IPv6 socket reaches the outside only by a mapped address. */
@@ -68,7 +75,7 @@ int connections_reset(uint32_t old_address, struct error *err)
 	struct span rest, request;
 	int r = 0;
 
-	if (!any_established())
+	if (!had_any)
 		return 0;
 	fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
 	if (fd < 0)

@@ -7,6 +7,9 @@
 #include <stdio.h>
 
 #define DRAFT_NAME_SIZE 32
+#define VOLUME_PREFIX "volume@"
+
+static bool has_volumes;
 
 /* The same for each chunk of a file, and short enough whatever the name's length (FNV-1a). */
 static void name_draft(char draft[DRAFT_NAME_SIZE], const char *name)
@@ -130,6 +133,7 @@ int copy_file(const char *base, const Grpc__CopyFileRequest *request, struct err
 
 	if (r < 0)
 		return r;
+	has_volumes |= !!text_after(name, VOLUME_PREFIX);
 	if (S_ISDIR(request->file_mode))
 		r = copy_directory(parent, name, request);
 	else if (S_ISLNK(request->file_mode))
@@ -165,6 +169,21 @@ int copy_empty(const char *base, const char *path, struct error *err)
 		return errno == ENOTDIR ? 0 : error_set(err, errno, "open %s", path);
 	while (r == 0 && (entry = fs_next(dir)))
 		r = fs_remove_tree(dirfd(dir), entry->d_name, err);
+	return r;
+}
+
+int copy_empty_volumes(const char *base, struct error *err)
+{
+	auto_with(closedir) DIR *dir = has_volumes ? fs_open_dir(AT_FDCWD, base) : NULL;
+	struct dirent *entry;
+	char path[PATH_MAX];
+	int r = has_volumes && !dir ? error_set(err, errno, "open %s", base) : 0;
+
+	while (r == 0 && dir && (entry = fs_next(dir))) {
+		text_print(path, sizeof(path), "%s/%s", base, entry->d_name);
+		if (text_after(entry->d_name, VOLUME_PREFIX))
+			r = copy_empty(base, path, err);
+	}
 	return r;
 }
 

@@ -14,6 +14,8 @@ int copy_file(const char *base, const Grpc__CopyFileRequest *request, struct err
 int copy_remove(const char *base, const char *path, struct error *err);
 /* Removes what is in a directory. Does nothing to a file. */
 int copy_empty(const char *base, const char *path, struct error *err);
+/* The same for every volume that has been copied, even one that no container uses any more. */
+int copy_empty_volumes(const char *base, struct error *err);
 /* Replaces the content of a file that exists, in place. */
 int copy_rewrite(const char *base, const char *path, struct span content, struct error *err);
 /* Appends a file's last bytes to *out. */

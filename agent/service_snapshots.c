@@ -50,6 +50,8 @@ static int sync_all(UNUSED void *ctx, struct ttrpc_call *call, UNUSED const void
 
 	if (!flush)
 		return error_oom(err);
+	/* Only so that the emulator has translated it by the time of the pause. */
+	connections_count();
 	*flush = (struct flush){ .call = call, .pipe = -1 };
 	if (pipe2(ends, O_CLOEXEC) < 0)
 		return error_set(err, errno, "create a pipe");
@@ -99,6 +101,8 @@ static int freeze(UNUSED void *ctx, struct ttrpc_call *call, const void *message
 	const Sunaba__Agent__V1__FreezeRequest *request = message;
 	int r = cgroup_freeze_all(true, err);
 
+	if (request->sync)
+		connections_count();
 	if (r == 0 && request->sync_images)
 		r = sync_images(err);
 	if (r == 0 && request->sync)
@@ -112,20 +116,14 @@ static int thaw(UNUSED void *ctx, struct ttrpc_call *call, UNUSED const void *me
 	return reply_empty(call, cgroup_freeze_all(false, err));
 }
 
-/* Even those that only a finished container used: they held the last pod's Secrets. */
-static int empty_volumes(struct error *err)
+/* In place, which costs a fork far less than CopyFile. No reader runs. */
+static int write_notice(const char *text, struct error *err)
 {
-	auto_with(closedir) DIR *dir = fs_open_dir(AT_FDCWD, GUEST_FILES);
-	struct dirent *entry;
-	char path[PATH_MAX];
-	int r = 0;
+	auto_close int fd = open(GUEST_NOTICES "/restored.json",
+				 O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0444);
+	int r = fd < 0 ? negative_errno(errno) : fs_write_all(fd, span_from(text));
 
-	while (r == 0 && dir && (entry = fs_next(dir))) {
-		text_print(path, sizeof(path), GUEST_FILES "/%s", entry->d_name);
-		if (text_after(entry->d_name, "volume@"))
-			r = copy_empty(GUEST_FILES, path, err);
-	}
-	return r;
+	return r < 0 ? error_set(err, r, "write the notice of the restore") : 0;
 }
 
 static int restore(UNUSED void *ctx, struct ttrpc_call *call, const void *message,
@@ -137,7 +135,8 @@ static int restore(UNUSED void *ctx, struct ttrpc_call *call, const void *messag
 	clock_forget();
 	if (*request->hostname && sethostname(request->hostname, strlen(request->hostname)) < 0)
 		return error_set(err, errno, "set the hostname \"%s\"", request->hostname);
-	if ((r = empty_volumes(err)) < 0 ||
+	if ((r = copy_empty_volumes(GUEST_FILES, err)) < 0 ||
+	    (r = write_notice(request->notice, err)) < 0 ||
 	    (r = connections_reset(request->old_address, err)) < 0 ||
 	    (r = network_remove_address(request->old_address, err)) < 0 ||
 	    (r = containers_restore(request->container_ids, request->n_container_ids, err)) < 0)

@@ -132,6 +132,12 @@ void lifetime_follow(struct lifetime *lifetime, json_t *terms)
 	refresh(lifetime);
 }
 
+void lifetime_inherit(struct lifetime *lifetime)
+{
+	lifetime->standing.shown = lifetime->warning.shown = true;
+	lifetime->standing.outdated = lifetime->warning.outdated = true;
+}
+
 void lifetime_announce(struct lifetime *lifetime, struct guest *guest)
 {
 	lifetime->guest = guest;

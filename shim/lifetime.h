@@ -19,3 +19,5 @@ void lifetime_free(struct lifetime *lifetime);
 void lifetime_follow(struct lifetime *lifetime, json_t *terms);
 /* From now on it keeps the notices in this guest. */
 void lifetime_announce(struct lifetime *lifetime, struct guest *guest);
+/* Before the announcement: the guest may have another pod's notices. */
+void lifetime_inherit(struct lifetime *lifetime);

@@ -230,6 +230,13 @@ static void account(struct mirror *mirror)
 	mirror->all->bytes += mirror->bytes;
 }
 
+static bool is_directory(const char *path)
+{
+	struct stat st;
+
+	return stat(path, &st) < 0 || S_ISDIR(st.st_mode);
+}
+
 static int send_purge(struct mirror *mirror, struct error *err)
 {
 	Sunaba__Agent__V1__RemoveFileRequest request = SUNABA__AGENT__V1__REMOVE_FILE_REQUEST__INIT;
@@ -247,7 +254,7 @@ static int plan_round(struct mirror *mirror, struct error *err)
 
 	if (r < 0)
 		return r;
-	if (mirror->inherited && (r = send_purge(mirror, err)) < 0)
+	if (mirror->inherited && is_directory(mirror->source) && (r = send_purge(mirror, err)) < 0)
 		return r;
 	account(mirror);
 	if (mirror->all->bytes > MIRRORS_MAX_BYTES)

@@ -171,6 +171,7 @@ static void on_guest_awake(void *ctx, UNUSED const void *response, const struct 
 	if (setup.restored) {
 		pod_log_answer(pod->launched_ms);
 		restore_greet(pod, &pod->setup);
+		lifetime_inherit(pod->lifetime);
 	}
 	setup_guest(&pod->setup, &setup);
 	batch_close(&pod->setup);

@@ -2,13 +2,10 @@
 
 #include "lib/clock.h"
 #include "lib/fs.h"
-#include "lib/guest.h"
-#include "lib/proto/sunaba_files.pb-c.h"
 #include "lib/proto/sunaba_snapshots.pb-c.h"
 #include "lib/qcow2.h"
 #include "lib/snapshot.h"
 #include "lib/text.h"
-#include "lib/ttrpc_wire.h"
 #include "shim/disk_images.h"
 #include "shim/pod.h"
 #include "shim/record.h"
@@ -137,12 +134,8 @@ int restore_prepare_boot(struct pod *pod, struct error *err)
 		       ?: make_blank(to, TEMPLATE_STATE, 0, err);
 }
 
-/* The parent's notices, of its lifetime among others, are not this pod's. */
-static void replace_notices(const struct pod *pod, struct batch *batch)
+static char *describe(const struct pod *pod)
 {
-	Sunaba__Agent__V1__RemoveFileRequest removal = SUNABA__AGENT__V1__REMOVE_FILE_REQUEST__INIT;
-	Grpc__CopyFileRequest copy = GRPC__COPY_FILE_REQUEST__INIT;
-	auto_buf struct buf text = { 0 };
 	auto_json json_t *notice = NULL;
 	char now[CLOCK_TEXT_SIZE];
 
@@ -150,21 +143,13 @@ static void replace_notices(const struct pod *pod, struct batch *batch)
 	notice = json_pack("{si sO* ss ss}", "version", NOTICE_VERSION, "snapshot",
 			   json_at(pod->restore->terms, "name"), "podUID", pod->uid, "restoredAt",
 			   now);
-	if (!notice || json_append_to(&text, notice) < 0 || buf_append(&text, span_from("\n")) < 0)
-		error_oom(&batch->failure);
-	removal.path = GUEST_NOTICES;
-	removal.contents_only = true;
-	batch_add(batch, "RemoveFile", &removal);
-	copy.path = GUEST_NOTICES "/restored.json";
-	copy.file_mode = S_IFREG | 0444;
-	copy.file_size = (int64_t)text.len;
-	copy.data = message_bytes(buf_span(&text));
-	batch_add(batch, "CopyFile", &copy);
+	return json_dumps(notice, JSON_COMPACT);
 }
 
 void restore_greet(const struct pod *pod, struct batch *batch)
 {
 	Sunaba__Agent__V1__RestoreRequest request = SUNABA__AGENT__V1__RESTORE_REQUEST__INIT;
+	auto_free char *notice = describe(pod);
 	auto_strv struct strv ids = { 0 };
 	const char *name;
 	json_t *entry;
@@ -176,8 +161,10 @@ void restore_greet(const struct pod *pod, struct batch *batch)
 	request.n_container_ids = ids.len;
 	request.hostname = (char *)(json_text(pod->config, "hostname") ?: "");
 	request.old_address = json_int(pod->restore->record, "address");
+	request.notice = notice;
+	if (!notice)
+		error_oom(&batch->failure);
 	batch_add(batch, "Restore", &request);
-	replace_notices(pod, batch);
 }
 
 json_t *restore_find(const struct restore *restore, const char *name)

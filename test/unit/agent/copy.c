@@ -40,6 +40,18 @@ static void a_link_is_replaced_and_not_followed(UNUSED void **state)
 	assert_content("root/..data/key", "two");
 }
 
+static void a_restore_empties_volumes_and_nothing_else(UNUSED void **state)
+{
+	assert_int_equal(copy("root/volume@a", S_IFDIR | 0755, 0, 0, ""), 0);
+	assert_int_equal(copy("root/volume@a/..1/token", S_IFREG | 0644, 3, 0, "old"), 0);
+	assert_int_equal(copy("root/etc@hosts", S_IFREG | 0644, 3, 0, "old"), 0);
+	put_link("root/volume@a/link", "../../outside");
+	assert_int_equal(copy_empty_volumes("root", NULL), 0);
+	assert_int_equal(rmdir("root/volume@a"), 0);
+	assert_content("root/etc@hosts", "old");
+	assert_outside_untouched();
+}
+
 static void nothing_lands_outside(UNUSED void **state)
 {
 	put_link("root/link", "../outside");
@@ -102,6 +114,7 @@ int main(void)
 		scratch_test(a_file_appears_with_its_last_chunk),
 		scratch_test(a_link_is_replaced_and_not_followed),
 		scratch_test(nothing_lands_outside),
+		scratch_test(a_restore_empties_volumes_and_nothing_else),
 		scratch_test(refuses_chunks_that_do_not_fit),
 		scratch_test(removes_trees_and_links_but_not_their_targets),
 		scratch_test(only_regular_files_are_read_or_rewritten),
