@@ -147,7 +147,7 @@ static int restore(UNUSED void *ctx, struct ttrpc_call *call, const void *messag
 static int adopt(UNUSED void *ctx, struct ttrpc_call *call, const void *message, struct error *err)
 {
 	const Sunaba__Agent__V1__AdoptRequest *request = message;
-	struct container *container;
+	struct container *container = NULL;
 	int r = clock_catch_up(request->unix_ms, err)
 			?: container_find(request->from, &container, err);
 

@@ -16,6 +16,7 @@ def member_names(ns, pool):
     return [each["metadata"]["name"] for each in members(ns, pool)]
 
 
+@pytest.mark.slow
 def test_a_claim_follows_its_pod_through_an_eviction(cluster, shared_ns):
     """kubernetes-sigs/agent-sandbox#275"""
     ns = shared_ns

@@ -79,6 +79,7 @@ def test_pod_reaches_the_api_server(client):
     assert client.curl("--cacert", f"{account}/ca.crt", url).json()["major"] == "1"
 
 
+@pytest.mark.slow
 def test_claim_is_provisioned_kept_and_reclaimed(cluster, ns):
     ns.apply("""
         apiVersion: v1

@@ -323,7 +323,9 @@ def test_attach_to_a_terminal_twice(box):
 
     def visits(pod):
         visit(pod, "kept=6; echo $((kept * 7))\n", "42")
-        visit(pod, "echo $((kept * 8)) $(stty size)\n", "48 24 80")
+        # kubectl first sends a size that is one too large, to make the program redraw.
+        settle = 'while [ "$(stty size)" != "24 80" ]; do :; done'
+        visit(pod, f"{settle}; echo $((kept * 8)) $(stty size)\n", "48 24 80")
         return container_status(pod, "console")["ready"]
 
     assert box.same(visits)

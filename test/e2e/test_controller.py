@@ -378,6 +378,7 @@ def test_wrong_token_is_refused(node, options, cause):
     assert link.receive() is None
 
 
+@pytest.mark.slow
 def test_stranger_is_bounded(cluster, node):
     link = node.dial()
     link.tls.settimeout(5)  # Less than the deadline for a hello.

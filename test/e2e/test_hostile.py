@@ -157,6 +157,7 @@ def test_a_guest_that_stalls_loses_its_vm(stalls, case):
     stalls[case].result()
 
 
+@pytest.mark.slow
 def test_floods_cost_the_shim_little(cluster, shared_ns, neighbour):
     """The console, at full speed, and the output of execs that nobody reads."""
     console = "mknod /dev/serial c 4 64; yes >/dev/serial"

@@ -220,6 +220,7 @@ def test_the_pods_pid_limit_holds(cluster, shared_ns):
         assert [50 <= count < 60 for count in pods.each(started)] == [True, True]
 
 
+@pytest.mark.slow
 def test_a_full_disk_fails_only_the_writer(cluster, shared_ns):
     limits = {"memory": "64Mi", "ephemeral-storage": "128Mi"}
     work = {"volumeMounts": [{"name": "work", "mountPath": "/work"}]}

@@ -1,5 +1,6 @@
 """What a node says of itself, and what it keeps."""
 
+import json
 import os
 import re
 import shutil
@@ -47,7 +48,13 @@ def test_what_nobody_holds_is_collected_and_the_rest_is_not(cluster, ns):
     sockets = cluster.node.path("/run/sunaba/shims")
 
     def collect():
-        cluster.run("sunaba-node", "job", "collect", "{}")
+        """The job reads its settings from descriptor 3, and writes its outcome there."""
+        settings = {
+            name: f"/var/lib/sunaba/{name}" for name in ("snapshots", "restores", "runtimes")
+        }
+        message = json.dumps({"settings": settings | {"retired": ""}, "input": {}})
+        script = "f=$(mktemp); cat >$f; sunaba-node job collect {} 3<>$f; cat $f; rm $f"
+        assert '"result"' in cluster.run("sh", "-ec", script, stdin=message).stdout
 
     with new_image() as name, running(ns, manifest("holder", image=name)) as (pod,):
         vm = Vm(cluster.node, pod)
