@@ -2,11 +2,11 @@
 
 #include "controller/issuer.h"
 #include "controller/leader.h"
-#include "controller/names.h"
 #include "controller/planner.h"
 #include "lib/clock.h"
 #include "lib/kube/value.h"
 #include "lib/log.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 #define DAY_S (24 * 3600LL)

@@ -16,7 +16,6 @@
 #include "controller/health.h"
 #include "controller/index.h"
 #include "controller/leader.h"
-#include "controller/names.h"
 #include "controller/nodes.h"
 #include "controller/planner.h"
 #include "controller/pod.h"
@@ -29,7 +28,9 @@
 #include "controller/triggers.h"
 #include "controller/view.h"
 #include "lib/kube/event.h"
+#include "lib/kube/kinds.h"
 #include "lib/log.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 #define NAMED(name) "fieldSelector=metadata.name%3D" name
@@ -197,58 +198,34 @@ static void on_synced(void *ctx)
 	kube_queue_start(controller->queues[QUEUE_AUTHORITIES]);
 }
 
-static const struct kube_resource sandboxes = { SANDBOX_API, "Sandbox", "sandboxes" };
-static const struct kube_resource templates = { EXTENSIONS_API, "SandboxTemplate",
-						"sandboxtemplates" };
-static const struct kube_resource pools = { EXTENSIONS_API, "SandboxWarmPool", "sandboxwarmpools" };
-static const struct kube_resource claims = { EXTENSIONS_API, "SandboxClaim", "sandboxclaims" };
-static const struct kube_resource profiles = { SUNABA_API, "SandboxProfile", "sandboxprofiles" };
-static const struct kube_resource snapshots = { SUNABA_API, "SandboxSnapshot", "sandboxsnapshots" };
-static const struct kube_resource volume_claims = { "v1", "PersistentVolumeClaim",
-						    "persistentvolumeclaims" };
-static const struct kube_resource network_policies = { "networking.k8s.io/v1", "NetworkPolicy",
-						       "networkpolicies" };
-static const struct kube_resource policies = { SUNABA_API, "EgressPolicy", "egresspolicies" };
-static const struct kube_resource cluster_policies = { SUNABA_API, "ClusterEgressPolicy",
-						       "clusteregresspolicies" };
-static const struct kube_resource namespaces = { "v1", "Namespace", "namespaces" };
-static const struct kube_resource slices = { "discovery.k8s.io/v1", "EndpointSlice",
-					     "endpointslices" };
-static const struct kube_resource pods = { "v1", "Pod", "pods" };
-static const struct kube_resource services = { "v1", "Service", "services" };
-static const struct kube_resource secrets = { "v1", "Secret", "secrets" };
-static const struct kube_resource config_maps = { "v1", "ConfigMap", "configmaps" };
-static const struct kube_resource nodes = { "v1", "Node", "nodes" };
-static const struct kube_resource runtime_classes = { "node.k8s.io/v1", "RuntimeClass",
-						      "runtimeclasses" };
-
 static const struct kube_cache_spec cache_specs[N_CACHES] = {
-	[CACHE_SANDBOXES] = { &sandboxes, NULL, NULL, sandbox_trim, on_sandbox, on_synced },
-	[CACHE_TEMPLATES] = { &templates, NULL, NULL, template_trim, on_template, on_synced },
-	[CACHE_POOLS] = { &pools, NULL, NULL, pool_trim, on_pool, on_synced },
-	[CACHE_CLAIMS] = { &claims, NULL, NULL, claim_trim, on_claim, on_synced },
-	[CACHE_PROFILES] = { &profiles, NULL, NULL, profile_trim, on_profile, on_synced },
-	[CACHE_SNAPSHOTS] = { &snapshots, NULL, NULL, snapshot_trim, on_snapshot, on_synced },
-	[CACHE_VOLUME_CLAIMS] = { &volume_claims, NULL, NULL, volume_claims_trim, on_volume_claim,
-				  on_synced },
-	[CACHE_NETWORK_POLICIES] = { &network_policies, NULL, NULL, network_policy_trim,
+	[CACHE_SANDBOXES] = { &kube_sandboxes, NULL, NULL, sandbox_trim, on_sandbox, on_synced },
+	[CACHE_TEMPLATES] = { &kube_templates, NULL, NULL, template_trim, on_template, on_synced },
+	[CACHE_POOLS] = { &kube_pools, NULL, NULL, pool_trim, on_pool, on_synced },
+	[CACHE_CLAIMS] = { &kube_claims, NULL, NULL, claim_trim, on_claim, on_synced },
+	[CACHE_PROFILES] = { &kube_profiles, NULL, NULL, profile_trim, on_profile, on_synced },
+	[CACHE_SNAPSHOTS] = { &kube_snapshots, NULL, NULL, snapshot_trim, on_snapshot, on_synced },
+	[CACHE_VOLUME_CLAIMS] = { &kube_volume_claims, NULL, NULL, volume_claims_trim,
+				  on_volume_claim, on_synced },
+	[CACHE_NETWORK_POLICIES] = { &kube_network_policies, NULL, NULL, network_policy_trim,
 				     on_network_policy, on_synced },
-	[CACHE_POLICIES] = { &policies, NULL, NULL, policy_trim, on_policy, on_synced },
-	[CACHE_CLUSTER_POLICIES] = { &cluster_policies, NULL, NULL, policy_trim_cluster, on_policy,
-				     on_synced },
-	[CACHE_NAMESPACES] = { &namespaces, NULL, NULL, trim_namespace, triggers_on_namespace,
+	[CACHE_POLICIES] = { &kube_policies, NULL, NULL, policy_trim, on_policy, on_synced },
+	[CACHE_CLUSTER_POLICIES] = { &kube_cluster_policies, NULL, NULL, policy_trim_cluster,
+				     on_policy, on_synced },
+	[CACHE_NAMESPACES] = { &kube_namespaces, NULL, NULL, trim_namespace, triggers_on_namespace,
 			       on_synced },
-	[CACHE_PODS] = { &pods, NULL, NULL, pod_trim, on_pod, on_synced },
-	[CACHE_SERVICES] = { &services, NULL, NULL, trim_service, on_service, on_synced },
-	[CACHE_SLICES] = { &slices, NULL, NULL, services_trim_slice, triggers_on_slice, on_synced },
-	[CACHE_NODES] = { &nodes, NULL, NULL, nodes_trim, on_node, on_synced },
-	[CACHE_RUNTIME_CLASS] = { &runtime_classes, NULL, NAMED(RUNTIME_CLASS), runtime_class_trim,
-				  runtime_class_on_change, on_synced },
-	[CACHE_LINK_CA] = { &secrets, SYSTEM_NAMESPACE, NAMED(LINK_CA), authority_trim,
+	[CACHE_PODS] = { &kube_pods, NULL, NULL, pod_trim, on_pod, on_synced },
+	[CACHE_SERVICES] = { &kube_services, NULL, NULL, trim_service, on_service, on_synced },
+	[CACHE_SLICES] = { &kube_slices, NULL, NULL, services_trim_slice, triggers_on_slice,
+			   on_synced },
+	[CACHE_NODES] = { &kube_nodes, NULL, NULL, nodes_trim, on_node, on_synced },
+	[CACHE_RUNTIME_CLASS] = { &kube_runtime_classes, NULL, NAMED(RUNTIME_CLASS),
+				  runtime_class_trim, runtime_class_on_change, on_synced },
+	[CACHE_LINK_CA] = { &kube_secrets, SYSTEM_NAMESPACE, NAMED(LINK_CA), authority_trim,
 			    authority_on_change, on_synced },
-	[CACHE_LINK_BUNDLE] = { &config_maps, SYSTEM_NAMESPACE, NAMED(LINK_CA), authority_trim,
+	[CACHE_LINK_BUNDLE] = { &kube_config_maps, SYSTEM_NAMESPACE, NAMED(LINK_CA), authority_trim,
 				authority_on_change, on_synced },
-	[CACHE_EGRESS_CA] = { &secrets, SYSTEM_NAMESPACE, NAMED(EGRESS_CA), authority_trim,
+	[CACHE_EGRESS_CA] = { &kube_secrets, SYSTEM_NAMESPACE, NAMED(EGRESS_CA), authority_trim,
 			      authority_on_change, on_synced },
 };
 

@@ -1,6 +1,6 @@
 /* The snapshot orders that each node should have, and what it says of snapshots and restores. */
 #include "controller/fleet_state.h"
-#include "controller/names.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 /* A report has an order's `about` in it. */

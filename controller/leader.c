@@ -1,7 +1,6 @@
 #include "controller/leader.h"
 
 #include "controller/authority.h"
-#include "controller/names.h"
 #include "controller/planner.h"
 #include "controller/pod.h"
 #include "controller/reception.h"
@@ -10,6 +9,7 @@
 #include "lib/kube/lease.h"
 #include "lib/log.h"
 #include "lib/loop.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 #include <limits.h>

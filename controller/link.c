@@ -7,11 +7,11 @@
  */
 #include "controller/link.h"
 
-#include "controller/names.h"
 #include "lib/clock.h"
 #include "lib/listener.h"
 #include "lib/log.h"
 #include "lib/loop.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 #include <netdb.h>

@@ -1,11 +1,11 @@
 #include "controller/nodes.h"
 
 #include "controller/addresses.h"
-#include "controller/names.h"
 #include "controller/pod.h"
 #include "controller/snapshot/status.h"
 #include "lib/clock.h"
 #include "lib/kube/value.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 #define CONDITION "SunabaReady"

@@ -1,7 +1,6 @@
 #include "controller/pod.h"
 
 #include "controller/api/sandbox_metadata.h"
-#include "controller/names.h"
 #include "controller/profile/disk_images.h"
 #include "controller/profile/hooks.h"
 #include "controller/shape.h"
@@ -9,6 +8,7 @@
 #include "lib/ip.h"
 #include "lib/kube/cache.h"
 #include "lib/kube/decode.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 bool pod_has_our_class(const json_t *pod)

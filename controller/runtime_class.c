@@ -1,9 +1,9 @@
 #include "controller/runtime_class.h"
 
 #include "controller/controller.h"
-#include "controller/names.h"
 #include "lib/kube/value.h"
 #include "lib/log.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 #define NOT_OURS                                                                                  \

@@ -1,5 +1,6 @@
 #include "lib/certificate.h"
 
+#include "lib/names.h"
 #include "lib/text.h"
 
 #include <openssl/pem.h>
@@ -153,4 +154,13 @@ json_t *identity_key_pem(const struct identity *identity)
 	if (!out || !PEM_write_bio_PrivateKey(out, identity->key, NULL, NULL, 0, NULL, NULL))
 		return NULL;
 	return text_in(out);
+}
+
+void certificate_node_name(const char *node, char out[CERTIFICATE_NODE_NAME_SIZE])
+{
+	uint8_t digest[SHA256_DIGEST_LENGTH];
+
+	SHA256((const uint8_t *)node, strlen(node), digest);
+	text_hex(out, SPAN(digest, sizeof(digest) / 2));
+	memcpy(out + sizeof(digest), NODE_NAME_SUFFIX, sizeof(NODE_NAME_SUFFIX));
 }

@@ -34,3 +34,7 @@ void identity_done(struct identity *identity);
 /* PEM, as JSON strings. */
 json_t *identity_certificate_pem(const struct identity *identity);
 json_t *identity_key_pem(const struct identity *identity);
+
+#define CERTIFICATE_NODE_NAME_SIZE 64
+/* The name in the certificate that a node shows the gateway. */
+void certificate_node_name(const char *node, char out[CERTIFICATE_NODE_NAME_SIZE]);

@@ -45,6 +45,7 @@ struct stream {
 	size_t n_received;
 
 	struct error failure;
+	bool paused, resumed, finishing;
 	bool closed, in_callback, freed;
 };
 
@@ -161,14 +162,19 @@ static bool usable(const struct stream *stream)
 	return !stream->freed && !stream->failure.code;
 }
 
+static bool listening(const struct stream *stream)
+{
+	return usable(stream) && !stream->paused;
+}
+
 static int deliver(struct stream *stream, struct error *err)
 {
-	while (stream->input.len > 0 && usable(stream)) {
+	while (stream->input.len > 0 && listening(stream)) {
 		ssize_t used = stream->handler->input(stream->ctx, buf_span(&stream->input), err);
 
 		if (used < 0)
 			return (int)used;
-		if (used == 0 && stream->input.len >= stream->handler->max_input)
+		if (used == 0 && !stream->paused && stream->input.len >= stream->handler->max_input)
 			return error_msg(err, EMSGSIZE, "message larger than %zu bytes",
 					 stream->handler->max_input);
 		if (used == 0)
@@ -185,8 +191,15 @@ static bool filter_pending(const struct stream *stream)
 
 static void receive(struct stream *stream)
 {
-	for (int i = 0; usable(stream) && (i < READS_PER_WAKEUP || filter_pending(stream)); i++) {
-		struct error err;
+	struct error err;
+
+	if (stream->resumed) {
+		stream->resumed = false;
+		if (deliver(stream, &err) < 0)
+			stream_fail(stream, &err);
+	}
+	for (int i = 0; listening(stream) && (i < READS_PER_WAKEUP || filter_pending(stream));
+	     i++) {
 		ssize_t n = read_some(stream, &err);
 
 		if (n == -EAGAIN)
@@ -256,14 +269,33 @@ void stream_flush(struct stream *stream)
 	buf_done(&stream->output);
 }
 
+static void send_queued(struct stream *stream)
+{
+	bool had_output = stream->output.len > 0;
+
+	stream_flush(stream);
+	if (had_output && stream->output.len == 0 && usable(stream) && stream->handler->drained)
+		stream->handler->drained(stream->ctx);
+	if (stream->finishing && stream->output.len == 0 && usable(stream))
+		error_msg(&stream->failure, ESHUTDOWN, "connection finished");
+}
+
+static void await_events(struct stream *stream)
+{
+	watch_set(stream->watch, (stream->paused ? 0 : stream->read_wait) |
+					 (stream->output.len ? stream->write_wait : 0));
+	if (stream->resumed && !stream->paused)
+		run_soon(stream);
+}
+
 static void pump(void *ctx, unsigned events)
 {
 	struct stream *stream = ctx;
 
 	stream->in_callback = true;
-	if (events & stream->read_wait)
+	if (!stream->paused && (events & stream->read_wait || stream->resumed))
 		receive(stream);
-	stream_flush(stream);
+	send_queued(stream);
 	if (stream->failure.code && !stream->closed && !stream->freed) {
 		stream->closed = true;
 		stream->handler->closed(stream->ctx, &stream->failure);
@@ -275,8 +307,7 @@ static void pump(void *ctx, unsigned events)
 	else if (stream->closed)
 		watch_set(stream->watch, 0);
 	else
-		watch_set(stream->watch,
-			  stream->read_wait | (stream->output.len ? stream->write_wait : 0));
+		await_events(stream);
 }
 
 static void on_soon(void *stream)
@@ -297,6 +328,7 @@ struct stream *stream_new(int fd, const struct stream_handler *handler, void *ct
 	stream->ctx = ctx;
 	stream->input.secret = stream->output.secret = handler->secret;
 	stream->read_wait = WATCH_READ;
+	stream->write_wait = WATCH_WRITE;
 	stream->watch = watch_new(fd, pump, stream);
 	stream->soon = timer_new(on_soon, stream);
 	if (!stream->watch || !stream->soon)
@@ -359,6 +391,21 @@ void stream_write_fds(struct stream *stream, struct span bytes, const int *fds, 
 void stream_write(struct stream *stream, struct span bytes)
 {
 	stream_write_fds(stream, bytes, NULL, 0);
+}
+
+void stream_pause(struct stream *stream, bool paused)
+{
+	if (stream->paused == paused)
+		return;
+	stream->paused = paused;
+	stream->resumed = !paused;
+	run_soon(stream);
+}
+
+void stream_finish(struct stream *stream)
+{
+	stream->finishing = true;
+	run_soon(stream);
 }
 
 size_t stream_queued(const struct stream *stream)

@@ -22,6 +22,8 @@ struct stream_handler {
 	ssize_t (*input)(void *ctx, struct span bytes, struct error *err);
 	/* The last callback. The end of input is ECONNRESET. The owner still frees the stream. */
 	void (*closed)(void *ctx, const struct error *why);
+	/* Optional. All that was queued has been written. */
+	void (*drained)(void *ctx);
 	size_t max_input;  /* closes when this much is buffered and input() wants more */
 	size_t max_output; /* closes when the peer leaves this much unread */
 	bool secret;	   /* wipe the buffers */
@@ -53,6 +55,14 @@ void stream_write(struct stream *stream, struct span bytes);
 /* Sends copies of the descriptors, to arrive no later than the first of the bytes. */
 void stream_write_fds(struct stream *stream, struct span bytes, const int *fds, size_t n_fds);
 void stream_fail(struct stream *stream, const struct error *why);
+
+/*
+ * While it is paused nothing is read or offered, so the end of input goes unseen too. Afterwards,
+ * what is buffered is offered again.
+ */
+void stream_pause(struct stream *stream, bool paused);
+/* Has the stream close, with ESHUTDOWN, once all that is queued has been written. */
+void stream_finish(struct stream *stream);
 
 /* Writes what it can now, without blocking: for a process that is about to exit. */
 void stream_flush(struct stream *stream);

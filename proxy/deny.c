@@ -1,7 +1,7 @@
 #include "proxy/deny.h"
 
+#include "lib/http.h"
 #include "lib/text.h"
-#include "proxy/http.h"
 #include "proxy/path.h"
 
 #include <ctype.h>

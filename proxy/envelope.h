@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "proxy/http.h"
+#include "lib/http.h"
 
 /* Zeroed, the body has no such form. */
 struct envelope {

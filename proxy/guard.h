@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "proxy/http.h"
+#include "lib/http.h"
 #include "proxy/policy.h"
 
 /* What the policy needs to know of a request. host, port and tls are left to the caller. */

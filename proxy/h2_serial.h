@@ -1,9 +1,9 @@
 /* Carries an HTTP/2 guest's requests to an origin that speaks only HTTP/1.1, one at a time. */
 #pragma once
 
+#include "lib/http_body.h"
 #include "proxy/exchange.h"
 #include "proxy/h2_leg.h"
-#include "proxy/http_body.h"
 
 /* Zeroed but for the wire, it is idle. */
 struct h2_serial {

@@ -6,7 +6,7 @@
 
 #include "lib/buf.h"
 #include "lib/egress.h"
-#include "proxy/http.h"
+#include "lib/http.h"
 
 /*
  * Fails if the query has a key that can be neither removed nor allowed. Returns 1 for a presigned

@@ -1,7 +1,7 @@
 #include "proxy/path.h"
 
 #include "lib/credential.h"
-#include "proxy/http.h"
+#include "lib/http.h"
 
 /* The byte that an escape at the start stands for, or -1. */
 static int escape_at(struct span text)

@@ -1,6 +1,6 @@
 /* The verdict on a request. */
+#include "lib/http.h"
 #include "lib/text.h"
-#include "proxy/http.h"
 #include "proxy/match.h"
 #include "proxy/path.h"
 

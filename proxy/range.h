@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "proxy/http.h"
+#include "lib/http.h"
 
 /* Zeroed, no range was asked for. */
 struct range {

@@ -1,7 +1,7 @@
 /* A response of the proxy's own, in any version of HTTP. No I/O. */
 #pragma once
 
-#include "proxy/http.h"
+#include "lib/http.h"
 
 /* It points into itself. */
 struct refusal {

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "lib/buf.h"
-#include "proxy/http.h"
+#include "lib/http.h"
 
 /* The body is to be chunked if the message's framing says so. */
 int rewrite_request(const struct http_request *request, struct buf *out);

@@ -3,7 +3,7 @@
 
 #include "lib/buf.h"
 #include "lib/credential.h"
-#include "proxy/http.h"
+#include "lib/http.h"
 
 #define SIGV4_HASH_SIZE 32
 

@@ -2,11 +2,11 @@
  * The first stage: decides from the address, and if need be the first bytes, how to go on. It
  * judges afresh at each step, since rules and pins can change while it waits.
  */
+#include "lib/http.h"
 #include "lib/text.h"
 #include "proxy/authority.h"
 #include "proxy/client_hello.h"
 #include "proxy/h2.h"
-#include "proxy/http.h"
 #include "proxy/verdict.h"
 
 /* How long a guest may be silent before the server is asked whether it speaks first. */

@@ -1,8 +1,8 @@
 /* Moves one HTTP/1.1 body from a reader's buffer to a writer's, framed afresh. No I/O. */
 #pragma once
 
+#include "lib/http_body.h"
 #include "proxy/exchange.h"
-#include "proxy/http_body.h"
 
 struct transfer {
 	struct http_body body;

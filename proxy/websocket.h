@@ -1,7 +1,7 @@
 /* WebSocket (RFC 6455) through inspection: its handshake, and then its frames. No I/O. */
 #pragma once
 
-#include "proxy/http.h"
+#include "lib/http.h"
 #include "proxy/mask.h"
 
 #define WEBSOCKET_KEY_LEN 24

@@ -14,9 +14,9 @@
 #include "controller/api/sandbox_save.h"
 #include "controller/api/sandbox_status.h"
 #include "controller/egress/binding.h"
-#include "controller/names.h"
 #include "controller/profile/profile.h"
 #include "lib/clock.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 /* A save can end with no change to its Sandbox. */

@@ -35,9 +35,9 @@
 #include "controller/api/claim_waits.h"
 #include "controller/api/lineage.h"
 #include "controller/api/sandbox_status.h"
-#include "controller/names.h"
 #include "controller/pod.h"
 #include "lib/clock.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 /* How long a claim waits for a member's pod to get a node, before it starts cold. */

@@ -3,8 +3,8 @@
 #include "controller/api/claim_metadata.h"
 #include "controller/api/claim_stock.h"
 #include "controller/api/lineage.h"
-#include "controller/names.h"
 #include "lib/clock.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 /* A node acknowledges a plan in milliseconds. A status in between would only hold up the next. */

@@ -1,9 +1,9 @@
 #include "controller/api/claim_metadata.h"
 
-#include "controller/names.h"
 #include "lib/clock.h"
 #include "lib/kube/cache.h"
 #include "lib/kube/value.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 #include <time.h>

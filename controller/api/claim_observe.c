@@ -5,8 +5,8 @@
 #include "controller/api/claim_waits.h"
 #include "controller/api/lineage.h"
 #include "controller/api/sandbox_status.h"
-#include "controller/names.h"
 #include "controller/pod.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 static void record_events(const struct controller *controller, const json_t *old, const json_t *new)

@@ -7,10 +7,10 @@
 #include "controller/egress/policy.h"
 #include "controller/egress/rule.h"
 #include "controller/index.h"
-#include "controller/names.h"
 #include "controller/planner.h"
 #include "controller/pod.h"
 #include "lib/kube/value.h"
+#include "lib/names.h"
 #include "lib/upstream_proxy.h"
 
 #define SUFFIX "-network-policy"

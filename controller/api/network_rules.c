@@ -8,8 +8,8 @@
 #include "controller/egress/cluster_policy.h"
 #include "controller/egress/policy.h"
 #include "controller/egress/rule.h"
-#include "controller/names.h"
 #include "lib/kube/object.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 #define CANONICAL (JSON_COMPACT | JSON_SORT_KEYS)

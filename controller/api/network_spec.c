@@ -10,8 +10,8 @@
 #include "controller/api/template.h"
 #include "controller/egress/policy.h"
 #include "controller/egress/rule.h"
-#include "controller/names.h"
 #include "lib/kube/object.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 static json_t *hash_label(const json_t *template)

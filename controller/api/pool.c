@@ -11,8 +11,8 @@
 #include "controller/api/lineage.h"
 #include "controller/api/pool_member.h"
 #include "controller/api/pool_report.h"
-#include "controller/names.h"
 #include "lib/clock.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 #include <sys/random.h>

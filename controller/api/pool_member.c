@@ -4,9 +4,9 @@
 #include "controller/api/sandbox_objects.h"
 #include "controller/api/sandbox_status.h"
 #include "controller/api/template.h"
-#include "controller/names.h"
 #include "controller/pod.h"
 #include "lib/kube/value.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 #define SUFFIX_LEN 5

@@ -2,8 +2,8 @@
 
 #include "controller/api/lineage.h"
 #include "controller/api/sandbox_hash.h"
-#include "controller/names.h"
 #include "lib/clock.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 #define STATUS_GAP_MS 250

@@ -5,9 +5,9 @@
 #include "controller/api/sandbox_objects.h"
 #include "controller/api/sandbox_status.h"
 #include "controller/api/volume_claims.h"
-#include "controller/names.h"
 #include "controller/pod.h"
 #include "lib/clock.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 #include <sys/param.h>

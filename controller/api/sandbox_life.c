@@ -1,10 +1,10 @@
 #include "controller/api/sandbox_life.h"
 
 #include "controller/api/sandbox_objects.h"
-#include "controller/names.h"
 #include "controller/pod.h"
 #include "lib/clock.h"
 #include "lib/kube/value.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 #include <sys/param.h>

@@ -5,9 +5,9 @@
 #include "controller/api/sandbox_metadata.h"
 
 #include "controller/api/sandbox_hash.h"
-#include "controller/names.h"
 #include "controller/pod.h"
 #include "lib/kube/cache.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 #define LABELS_FROM_SANDBOX LABEL_POOL "," LABEL_TEMPLATE_REF_HASH "," LABEL_CREATED_BY

@@ -4,10 +4,10 @@
 #include "controller/api/sandbox_metadata.h"
 #include "controller/api/volume_claims.h"
 #include "controller/host_paths.h"
-#include "controller/names.h"
 #include "controller/shape.h"
 #include "lib/kube/object.h"
 #include "lib/kube/value.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 #define PORT_NAME_SIZE 64

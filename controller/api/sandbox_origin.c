@@ -1,9 +1,9 @@
 #include "controller/api/sandbox_origin.h"
 
 #include "controller/api/sandbox.h"
-#include "controller/names.h"
 #include "controller/pod.h"
 #include "controller/snapshot/placement.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 static void describe_fork(struct life_notice *notice, const char *name)

@@ -7,12 +7,12 @@
 #include "controller/api/claim_status.h"
 #include "controller/api/lineage.h"
 #include "controller/api/sandbox_metadata.h"
-#include "controller/names.h"
 #include "controller/pod.h"
 #include "controller/snapshot/record.h"
 #include "controller/snapshot/restore.h"
 #include "controller/snapshot/snapshot.h"
 #include "lib/clock.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 #include <sys/param.h>

@@ -2,10 +2,10 @@
 
 #include "controller/api/sandbox_hash.h"
 #include "controller/api/sandbox_metadata.h"
-#include "controller/names.h"
 #include "controller/pod.h"
 #include "lib/kube/object.h"
 #include "lib/kube/value.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 #define MESSAGE_SIZE 640

@@ -5,9 +5,9 @@
 #include "controller/api/sandbox_hash.h"
 #include "controller/api/sandbox_metadata.h"
 #include "controller/api/sandbox_status.h"
-#include "controller/names.h"
 #include "controller/pod.h"
 #include "lib/kube/decode.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 #define LAST_APPLIED "kubectl.kubernetes.io/last-applied-configuration"

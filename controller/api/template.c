@@ -2,9 +2,9 @@
 
 #include "controller/api/sandbox.h"
 #include "controller/api/sandbox_hash.h"
-#include "controller/names.h"
 #include "controller/snapshot/restore.h"
 #include "lib/kube/value.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 #define CANONICAL (JSON_COMPACT | JSON_SORT_KEYS)

@@ -5,11 +5,11 @@
 #include "controller/egress/policy.h"
 #include "controller/egress/roster.h"
 #include "controller/index.h"
-#include "controller/names.h"
 #include "controller/planner.h"
 #include "controller/pod.h"
 #include "controller/triggers.h"
 #include "lib/clock.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 /* Long enough for a healthy node to answer, so that the condition does not flicker. */

@@ -1,7 +1,6 @@
 #include "controller/profile/profile.h"
 
 #include "controller/api/lineage.h"
-#include "controller/names.h"
 #include "controller/planner.h"
 #include "controller/pod.h"
 #include "controller/profile/disk_images.h"
@@ -9,6 +8,7 @@
 #include "controller/profile/saving.h"
 #include "lib/clock.h"
 #include "lib/kube/value.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 /* In place of the time that a lifetime counts from */

@@ -1,8 +1,8 @@
 #include "controller/snapshot/placement.h"
 
-#include "controller/names.h"
 #include "controller/snapshot/record.h"
 #include "lib/kube/object.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 #define REQUIRED "requiredDuringSchedulingIgnoredDuringExecution"

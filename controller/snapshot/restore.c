@@ -1,10 +1,10 @@
 #include "controller/snapshot/restore.h"
 
 #include "controller/api/lineage.h"
-#include "controller/names.h"
 #include "controller/pod.h"
 #include "controller/snapshot/fingerprint.h"
 #include "controller/snapshot/record.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 struct restore_wish restore_wish_of(const json_t *pod)

@@ -5,12 +5,12 @@
  */
 #include "controller/snapshot/snapshot.h"
 
-#include "controller/names.h"
 #include "controller/snapshot/ledger.h"
 #include "controller/snapshot/record.h"
 #include "controller/snapshot/source.h"
 #include "lib/clock.h"
 #include "lib/duration.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 #include <sys/param.h>

@@ -2,11 +2,11 @@
 
 #include "controller/api/lineage.h"
 #include "controller/api/sandbox_save.h"
-#include "controller/names.h"
 #include "controller/pod.h"
 #include "controller/snapshot/fingerprint.h"
 #include "controller/snapshot/ledger.h"
 #include "controller/snapshot/record.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 #include <sys/param.h>

@@ -3,13 +3,13 @@
 
 #include "controller/api/sandbox_save.h"
 #include "controller/index.h"
-#include "controller/names.h"
 #include "controller/planner.h"
 #include "controller/pod.h"
 #include "controller/snapshot/ledger.h"
 #include "controller/snapshot/record.h"
 #include "controller/snapshot/restore.h"
 #include "controller/snapshot/status.h"
+#include "lib/names.h"
 
 /* In the index. The other keys are Sandboxes' names, which this cannot be. */
 #define KEY_WAITING "(waiting)"

@@ -2,6 +2,7 @@
 
 #include "controller/vault/mint_reply.h"
 #include "lib/clock.h"
+#include "lib/kube/kinds.h"
 #include "lib/kube/object.h"
 
 struct mint_job {
@@ -77,11 +78,10 @@ static void on_pod_token(void *ctx, json_t *reply, const struct error *failure)
 
 static int ask_api_server(struct mint_job *job, struct kube_client *client, struct error *err)
 {
-	static const struct kube_resource accounts = { "v1", "ServiceAccount", "serviceaccounts" };
 	const char *name = json_text(job->order, "account", "name");
 	char path[KUBE_PATH_SIZE];
-	int r = kube_path(path, &accounts, json_text(job->order, "pod", "namespace"), name,
-			  "/token");
+	int r = kube_path(path, &kube_service_accounts, json_text(job->order, "pod", "namespace"),
+			  name, "/token");
 
 	if (r < 0)
 		return error_set(err, r, "request a token for ServiceAccount %s", name);

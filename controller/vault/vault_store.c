@@ -1,7 +1,7 @@
 #include "controller/vault/vault_store.h"
 
 #include "controller/egress/idna.h"
-#include "controller/names.h"
+#include "lib/names.h"
 #include "lib/text.h"
 
 #define SEPARATORS ", \t\r\n"

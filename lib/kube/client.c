@@ -43,6 +43,7 @@ struct kube_request {
 	struct kube_client *client;
 	struct kube_http http;
 	bool is_list;
+	bool borrowed; /* its token is not the client's */
 	struct buf response;
 	size_t scanned; /* how much of a stream's response is known to hold no line end */
 	struct timer *timer;
@@ -143,7 +144,7 @@ static int read_outcome(struct kube_request *request, json_t **ret, struct error
 				 kube_http_cause(&request->http, request->result));
 	if (request->item && status == 200)
 		return 0;
-	if (status == 401)
+	if (status == 401 && !request->borrowed)
 		request->client->token_due_ms = 0;
 
 	if (request->resent && request->http.body.len &&
@@ -263,10 +264,12 @@ static int refresh_token(struct kube_client *client, struct error *err)
 	return 0;
 }
 
-static struct kube_request *request_new(struct kube_client *client, const char *path,
-					unsigned timeout_s, kube_reply_fn *fn, void *ctx)
+static struct kube_request *request_new(struct kube_client *client, const struct span *token,
+					const char *path, unsigned timeout_s, kube_reply_fn *fn,
+					void *ctx)
 {
 	auto_with(kube_cancel) struct kube_request *request = calloc(1, sizeof(*request));
+	struct kube_config config;
 	struct error err;
 	CURL *easy;
 
@@ -280,8 +283,13 @@ static struct kube_request *request_new(struct kube_client *client, const char *
 	if (refresh_token(client, &err) < 0)
 		log_warning("keeping the old token: %s", err.message);
 	request->timer = timer_new(on_request_timer, request);
-	if (!request->timer ||
-	    kube_http_prepare(&request->http, client->config, path, timeout_s) < 0)
+	config = *client->config;
+	if (token) {
+		config.certificate = config.key = (struct kube_source){ 0 };
+		config.token.data =
+			(struct buf){ .data = (uint8_t *)token->ptr, .len = token->len };
+	}
+	if (!request->timer || kube_http_prepare(&request->http, &config, path, timeout_s) < 0)
 		return NULL;
 	easy = request->http.easy;
 	curl_easy_setopt(easy, CURLOPT_PRIVATE, request);
@@ -292,11 +300,10 @@ static struct kube_request *request_new(struct kube_client *client, const char *
 	return take_ptr(&request);
 }
 
-struct kube_request *kube_send(struct kube_client *client, enum kube_verb verb, const char *path,
-			       json_t *body, kube_reply_fn *fn, void *ctx)
+/* Takes both the request, which may be NULL, and the body. */
+static struct kube_request *submit(struct kube_request *taken, enum kube_verb verb, json_t *body)
 {
-	auto_with(kube_cancel) struct kube_request *request =
-		request_new(client, path, REQUEST_TIMEOUT_S, fn, ctx);
+	auto_with(kube_cancel) struct kube_request *request = taken;
 	bool built = request && kube_http_set_body(&request->http, verb, body) == 0;
 
 	json_decref(body);
@@ -306,11 +313,31 @@ struct kube_request *kube_send(struct kube_client *client, enum kube_verb verb, 
 	return start_transfer(request) == 0 ? take_ptr(&request) : NULL;
 }
 
+struct kube_request *kube_send(struct kube_client *client, enum kube_verb verb, const char *path,
+			       json_t *body, kube_reply_fn *fn, void *ctx)
+{
+	return submit(request_new(client, NULL, path, REQUEST_TIMEOUT_S, fn, ctx), verb, body);
+}
+
+struct kube_request *kube_send_as(struct kube_client *client, struct span token,
+				  enum kube_verb verb, const char *path, json_t *body,
+				  kube_reply_fn *fn, void *ctx)
+{
+	struct kube_request *request =
+		request_new(client, &token, path, REQUEST_TIMEOUT_S, fn, ctx);
+
+	if (request) {
+		request->borrowed = true;
+		request->n_throttled = MAX_THROTTLED;
+	}
+	return submit(request, verb, body);
+}
+
 struct kube_request *kube_stream(struct kube_client *client, const char *path, unsigned timeout_s,
 				 kube_item_fn *item, kube_reply_fn *end, void *ctx)
 {
 	auto_with(kube_cancel) struct kube_request *request =
-		request_new(client, path, timeout_s, end, ctx);
+		request_new(client, NULL, path, timeout_s, end, ctx);
 
 	if (!request)
 		return NULL;

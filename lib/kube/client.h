@@ -43,6 +43,10 @@ struct kube_events *kube_client_events(const struct kube_client *client);
  */
 struct kube_request *kube_send(struct kube_client *client, enum kube_verb verb, const char *path,
 			       json_t *body, kube_reply_fn *fn, void *ctx);
+/* Shows that token in place of the client's own identity, and is not sent again when throttled. */
+struct kube_request *kube_send_as(struct kube_client *client, struct span token,
+				  enum kube_verb verb, const char *path, json_t *body,
+				  kube_reply_fn *fn, void *ctx);
 struct kube_request *kube_stream(struct kube_client *client, const char *path, unsigned timeout_s,
 				 kube_item_fn *item, kube_reply_fn *end, void *ctx);
 void kube_cancel(struct kube_request *request);

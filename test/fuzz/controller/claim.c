@@ -4,9 +4,9 @@
 #include "controller/api/claim_cold.h"
 #include "controller/api/claim_metadata.h"
 #include "controller/api/template.h"
-#include "controller/names.h"
 #include "lib/kube/object.h"
 #include "lib/kube/value.h"
+#include "lib/names.h"
 
 #include <assert.h>
 

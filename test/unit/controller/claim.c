@@ -3,7 +3,7 @@
 #include "controller/api/claim_cold.h"
 #include "controller/api/claim_metadata.h"
 #include "controller/api/template.h"
-#include "controller/names.h"
+#include "lib/names.h"
 #include "test/unit/controller/fixture.h"
 
 #define DOMAINS "sandbox.users.io, Example.test"

@@ -1,8 +1,8 @@
 #include "controller/api/pool_member.h"
 #include "controller/api/sandbox.h"
 #include "controller/api/template.h"
-#include "controller/names.h"
 #include "lib/kube/value.h"
+#include "lib/names.h"
 #include "test/unit/controller/fixture.h"
 
 #define GRACE_MS 300000

@@ -4,9 +4,9 @@
 #include "controller/api/sandbox_objects.h"
 #include "controller/api/sandbox_status.h"
 #include "controller/api/volume_claims.h"
-#include "controller/names.h"
 #include "controller/pod.h"
 #include "lib/kube/value.h"
+#include "lib/names.h"
 #include "test/unit/controller/fixture.h"
 
 #define READY "'phase':'Running','conditions':[{'type':'Ready','status':'True'}]"

@@ -2,8 +2,8 @@
 
 #include "controller/api/sandbox.h"
 #include "controller/api/sandbox_status.h"
-#include "controller/names.h"
 #include "lib/kube/value.h"
+#include "lib/names.h"
 #include "test/unit/controller/fixture.h"
 
 static const struct settings settings;

@@ -1,7 +1,7 @@
 /* Finds the data in an HTTP/1.1 body, and its end, as the bytes arrive. No I/O. */
 #pragma once
 
-#include "proxy/http.h"
+#include "lib/http.h"
 
 struct http_body {
 	enum {

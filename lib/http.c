@@ -1,4 +1,4 @@
-#include "proxy/http.h"
+#include "lib/http.h"
 
 #include "lib/text.h"
 

@@ -9,6 +9,11 @@
 #define LINK_CLIENT "system:serviceaccount:" SYSTEM_NAMESPACE ":sunaba-node"
 #define LINK_CA "sunaba-link-ca"
 #define EGRESS_CA "sunaba-egress-ca"
+#define GATEWAY_NAME "sunaba-gateway." SYSTEM_NAMESPACE ".svc"
+/* Follows the first 32 hexadecimal digits of the SHA-256 of a node's name, in its certificate. */
+#define NODE_NAME_SUFFIX ".node.sunaba.internal"
+#define GATEWAY_IDENTITY "sunaba-gateway-identity"
+#define GATEWAY_SETTINGS "sunaba-gateway"
 #define LEASE "sunaba-controller"
 
 #define LABEL_READY "sunaba.dev/ready"
@@ -27,6 +32,9 @@
 #define ANNOTATION_RESUME_FROM "sunaba.dev/resume-from"
 #define ANNOTATION_RESUME_DISKS "sunaba.dev/resume-disks-of"
 #define ANNOTATION_PLACED_FOR "sunaba.dev/placed-for"
+#define ANNOTATION_SAVE_ON_SUSPEND "sunaba.dev/save-on-suspend"
+#define ANNOTATION_PUBLIC_PORTS "sunaba.dev/public-ports"
+#define ANNOTATION_LINKS_REVOKED "sunaba.dev/links-revoked-at"
 #define ANNOTATION_LABELS "agents.x-k8s.io/propagated-labels"
 #define ANNOTATION_ANNOTATIONS "agents.x-k8s.io/propagated-annotations"
 

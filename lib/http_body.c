@@ -1,4 +1,4 @@
-#include "proxy/http_body.h"
+#include "lib/http_body.h"
 
 #define MAX_CHUNK_LINE 1024
 #define MAX_CHUNK_DIGITS 16
