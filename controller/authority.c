@@ -1,5 +1,6 @@
 #include "controller/authority.h"
 
+#include "controller/gateway_identity.h"
 #include "controller/issuer.h"
 #include "controller/leader.h"
 #include "controller/planner.h"
@@ -122,6 +123,8 @@ static int serve_under(struct controller *controller, const struct identity *ca,
 	if (r < 0)
 		return r;
 	controller->has_link_ca = true;
+	fleet_set_link_ca(controller->fleet, ca);
+	kube_queue_add(controller->queues[QUEUE_AUTHORITIES], SYSTEM_NAMESPACE, GATEWAY_IDENTITY);
 	kube_queue_add_after(controller->queues[QUEUE_AUTHORITIES], SYSTEM_NAMESPACE, LINK_CA,
 			     SERVER_RENEWAL_MS);
 	return 0;
@@ -150,9 +153,22 @@ static int publish(struct controller *controller, struct kube_work *work, const 
 		json_pack("{so s{sO}}", "metadata", metadata(LINK_CA), "data", "ca.crt", pem));
 }
 
-int authority_reconcile(void *ctx, struct kube_work *work)
+static int reconcile_gateway(struct controller *controller, struct kube_work *work)
 {
-	struct controller *controller = ctx;
+	const json_t *secret =
+		kube_cache_get(controller->caches[CACHE_LINK_CA], SYSTEM_NAMESPACE, LINK_CA);
+	__attribute__((cleanup(material_done))) struct material pem = { .key.secret = true };
+	auto_identity struct identity ca = { 0 };
+
+	/* The CA's own turn reports what is wrong with it, and is followed by another of this. */
+	if (work->failure || !controller->leading || read_material(secret, &pem, NULL) < 0 ||
+	    identity_read_ca(buf_span(&pem.certificates), buf_span(&pem.key), &ca, NULL) < 0)
+		return 0;
+	return gateway_identity_reconcile(controller, work, &ca);
+}
+
+static int reconcile_ca(struct controller *controller, struct kube_work *work)
+{
 	bool is_link = text_equal(work->name, LINK_CA);
 	enum cache_id id = is_link ? CACHE_LINK_CA : CACHE_EGRESS_CA;
 	const json_t *secret = kube_cache_get(controller->caches[id], SYSTEM_NAMESPACE, work->name);
@@ -179,4 +195,10 @@ int authority_reconcile(void *ctx, struct kube_work *work)
 	}
 	leader_review(controller->leader);
 	return is_link && controller->leading ? publish(controller, work, &ca) : 0;
+}
+
+int authority_reconcile(void *controller, struct kube_work *work)
+{
+	return text_equal(work->name, GATEWAY_IDENTITY) ? reconcile_gateway(controller, work)
+							: reconcile_ca(controller, work);
 }

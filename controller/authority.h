@@ -1,7 +1,7 @@
 /*
  * The two CAs. Each lives in a Secret, which is created if it is missing and never changed. The
- * link CA signs the certificate that nodes check us by; the egress CA is the root that guests
- * trust.
+ * link CA signs the certificates that we, the nodes and the gateway check each other by; the egress
+ * CA is the root that guests trust.
  */
 #pragma once
 
@@ -10,6 +10,6 @@
 int authority_trim(json_t *kept, const json_t *whole, const json_t *old);
 void authority_on_change(void *ctx, const json_t *old, const json_t *new);
 /* Runs on every replica, and writes only on the leader. */
-int authority_reconcile(void *ctx, struct kube_work *work);
+int authority_reconcile(void *controller, struct kube_work *work);
 /* For a new leader: does what the replica has left undone as a follower. */
 void authority_take_over(struct controller *controller);

@@ -227,6 +227,8 @@ static const struct kube_cache_spec cache_specs[N_CACHES] = {
 				authority_on_change, on_synced },
 	[CACHE_EGRESS_CA] = { &kube_secrets, SYSTEM_NAMESPACE, NAMED(EGRESS_CA), authority_trim,
 			      authority_on_change, on_synced },
+	[CACHE_GATEWAY_IDENTITY] = { &kube_secrets, SYSTEM_NAMESPACE, NAMED(GATEWAY_IDENTITY),
+				     authority_trim, authority_on_change, on_synced },
 };
 
 static const struct {

@@ -288,6 +288,21 @@ void fleet_set_issuer(struct fleet *fleet, struct issuer *issuer)
 		fleet_renew(node);
 }
 
+void fleet_set_link_ca(struct fleet *fleet, const struct identity *ca)
+{
+	struct node *node, *next;
+
+	if (fleet->link_ca.certificate &&
+	    X509_cmp(fleet->link_ca.certificate, ca->certificate) == 0)
+		return;
+	identity_done(&fleet->link_ca);
+	X509_up_ref(ca->certificate);
+	EVP_PKEY_up_ref(ca->key);
+	fleet->link_ca = *ca;
+	HASH_ITER(hh, fleet->nodes, node, next)
+		fleet_renew(node);
+}
+
 void fleet_set_cluster(struct fleet *fleet, json_t *cluster)
 {
 	struct node *node, *next;
@@ -329,6 +344,7 @@ void fleet_free(struct fleet *fleet)
 		fleet_release_node(node);
 	}
 	issuer_free(fleet->issuer);
+	identity_done(&fleet->link_ca);
 	json_decref(fleet->cluster);
 	free(fleet);
 }

@@ -1,8 +1,8 @@
 /*
- * A change only marks a plan as unsent. Each node's timer then sends, in order, its authority, the
- * cluster's addresses, its unsent plans, its orders and `synced`, as fast as the connection takes
- * them. A slow node thus costs no more than a bounded backlog, and skips the versions that it was
- * too slow for.
+ * A change only marks a plan as unsent. Each node's timer then sends, in order, its authority and
+ * identity, the cluster's addresses, its unsent plans, its orders and `synced`, as fast as the
+ * connection takes them. A slow node thus costs no more than a bounded backlog, and skips the
+ * versions that it was too slow for.
  */
 #include "controller/fleet_state.h"
 #include "lib/clock.h"
@@ -19,6 +19,29 @@
 /* Renewing this early lets a node outlast a long absence of the controller. */
 #define RENEWALS_PER_LIFETIME 6
 
+/* A message of its own, since the node passes its authority on to the proxy. */
+static int send_identity(struct node *node, struct error *err)
+{
+	const struct fleet *fleet = node->fleet;
+	auto_identity struct identity own = { 0 };
+	char name[CERTIFICATE_NODE_NAME_SIZE];
+	int r;
+
+	if (!fleet->link_ca.certificate)
+		return 0;
+	certificate_node_name(node->name, name);
+	r = identity_issue(CERTIFICATE_SERVER, name, fleet->intermediate_s, &fleet->link_ca, &own,
+			   err);
+	if (r < 0)
+		return r;
+	channel_send(peer_channel(node->peer), "identity",
+		     json_pack("{so so so}", "root", identity_certificate_pem(&fleet->link_ca),
+			       "certificate", identity_certificate_pem(&own), "key",
+			       identity_key_pem(&own)),
+		     NULL, 0);
+	return 0;
+}
+
 static int send_authority(struct node *node, struct error *err)
 {
 	const struct fleet *fleet = node->fleet;
@@ -28,6 +51,9 @@ static int send_authority(struct node *node, struct error *err)
 	if (r < 0)
 		return r;
 	channel_send(peer_channel(node->peer), "authority", body, NULL, 0);
+	r = send_identity(node, err);
+	if (r < 0)
+		return r;
 	node->has_authority = true;
 	timer_start(node->renew, fleet->intermediate_s * 1000 / RENEWALS_PER_LIFETIME);
 	return 0;

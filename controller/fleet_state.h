@@ -45,6 +45,7 @@ struct fleet {
 	struct node *nodes;
 	struct assignment *assignments;
 	struct issuer *issuer;
+	struct identity link_ca;
 	json_t *cluster;
 	int64_t intermediate_s;
 	json_int_t last_generation;

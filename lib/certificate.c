@@ -43,6 +43,7 @@ static bool add_extensions(X509 *certificate, X509 *issuer, enum certificate_rol
 		[CERTIFICATE_ROOT] = "critical,CA:TRUE,pathlen:1",
 		[CERTIFICATE_INTERMEDIATE] = "critical,CA:TRUE,pathlen:0",
 		[CERTIFICATE_SERVER] = "critical,CA:FALSE",
+		[CERTIFICATE_PEER] = "critical,CA:FALSE",
 	};
 	auto_free char *dns_name = text_format("DNS:%s", name);
 
@@ -51,10 +52,11 @@ static bool add_extensions(X509 *certificate, X509 *issuer, enum certificate_rol
 	    (issuer != certificate &&
 	     !extend(certificate, issuer, NID_authority_key_identifier, "keyid:always")))
 		return false;
-	if (role != CERTIFICATE_SERVER)
+	if (role == CERTIFICATE_ROOT || role == CERTIFICATE_INTERMEDIATE)
 		return extend(certificate, issuer, NID_key_usage, "critical,keyCertSign,cRLSign");
 	return extend(certificate, issuer, NID_key_usage, "critical,digitalSignature") &&
-	       extend(certificate, issuer, NID_ext_key_usage, "serverAuth") &&
+	       extend(certificate, issuer, NID_ext_key_usage,
+		      role == CERTIFICATE_PEER ? "serverAuth,clientAuth" : "serverAuth") &&
 	       extend(certificate, issuer, NID_subject_alt_name, dns_name);
 }
 
@@ -110,20 +112,36 @@ int identity_issue(enum certificate_role role, const char *name, int64_t lifetim
 	return 0;
 }
 
+static BIO *reader_of(struct span pem)
+{
+	return BIO_new_mem_buf(pem.ptr ?: (const void *)"", (int)pem.len);
+}
+
+int identity_read(struct span certificate, struct span key, struct identity *ret, struct error *err)
+{
+	auto_with(BIO_free) BIO *first = reader_of(certificate);
+	auto_with(BIO_free) BIO *second = reader_of(key);
+	auto_identity struct identity read = { 0 };
+
+	/* The empty password keeps OpenSSL from asking for one. */
+	read.certificate = first ? PEM_read_bio_X509(first, NULL, NULL, "") : NULL;
+	if (!read.certificate)
+		return tls_error(err, "read the certificate");
+	read.key = second ? PEM_read_bio_PrivateKey(second, NULL, NULL, "") : NULL;
+	if (!read.key || !X509_check_private_key(read.certificate, read.key))
+		return tls_error(err, "read the key");
+	hand_over(&read, ret);
+	return 0;
+}
+
 int identity_read_ca(struct span certificate, struct span key, struct identity *ret,
 		     struct error *err)
 {
-	auto_with(BIO_free) BIO *first = BIO_new_mem_buf(certificate.ptr, (int)certificate.len);
-	auto_with(BIO_free) BIO *second = BIO_new_mem_buf(key.ptr, (int)key.len);
 	auto_identity struct identity ca = { 0 };
+	int r = identity_read(certificate, key, &ca, err);
 
-	/* The empty password keeps OpenSSL from asking for one. */
-	ca.certificate = first ? PEM_read_bio_X509(first, NULL, NULL, "") : NULL;
-	if (!ca.certificate)
-		return tls_error(err, "read the certificate");
-	ca.key = second ? PEM_read_bio_PrivateKey(second, NULL, NULL, "") : NULL;
-	if (!ca.key || !X509_check_private_key(ca.certificate, ca.key))
-		return tls_error(err, "read the key");
+	if (r < 0)
+		return r;
 	if (X509_check_ca(ca.certificate) != 1)
 		return error_msg(err, EINVAL, "the certificate is not a CA's");
 	if (X509_cmp_current_time(X509_get0_notAfter(ca.certificate)) <= 0)

@@ -13,6 +13,7 @@ enum certificate_role {
 	CERTIFICATE_ROOT,
 	CERTIFICATE_INTERMEDIATE, /* signs leaves only */
 	CERTIFICATE_SERVER,	  /* for the name, as a DNS name */
+	CERTIFICATE_PEER,	  /* the same, and for a client too */
 };
 
 /*
@@ -25,7 +26,10 @@ X509 *certificate_issue(enum certificate_role role, const char *name, int64_t li
 /* The same, for a new key. */
 int identity_issue(enum certificate_role role, const char *name, int64_t lifetime_s,
 		   const struct identity *issuer, struct identity *ret, struct error *err);
-/* Refuses what is not a current CA certificate with its own key. */
+/* From PEM. Refuses a key that is not the certificate's. */
+int identity_read(struct span certificate, struct span key, struct identity *ret,
+		  struct error *err);
+/* The same, and refuses what is not a current CA certificate. */
 int identity_read_ca(struct span certificate, struct span key, struct identity *ret,
 		     struct error *err);
 void identity_done(struct identity *identity);

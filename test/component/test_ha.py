@@ -82,6 +82,7 @@ def test_two_start_with_no_ca_and_one_hands_over_as_it_stops(bare_plane, plane_n
     plane = bare_plane
     # A fresh plane's first replica may have been stopped before it published this.
     plane.system.delete("configmap", "sunaba-link-ca", "--ignore-not-found")
+    plane.system.delete("secret", "sunaba-gateway-identity", "--ignore-not-found")
     for name in ("sunaba-link-ca", "sunaba-egress-ca"):
         plane.system.delete("secret", name)
     since = plane.mark()
@@ -93,7 +94,7 @@ def test_two_start_with_no_ca_and_one_hands_over_as_it_stops(bare_plane, plane_n
     makes_pods(plane_ns)
     for replica in replicas:
         ReplicaLink(plane, replica).close()
-    assert [each.status for each in plane.system.writes(since)] == [201] * 3
+    assert [each.status for each in plane.system.writes(since)] == [201] * 4
     assert [each.status for each in plane_ns.writes(since) if each.resource == "pods"] == [201]
 
     assert leader.stop() == 0

@@ -306,7 +306,7 @@ def test_invalid_update_keeps_the_last_good_rules_across_a_restart(cluster, ns, 
         after = node.join().seen
     assert after[3]["plan"]["egress"]["deny"][0]["hosts"] == ["denied.example.test"]
     kinds = [each["type"] for each in after]
-    assert kinds == ["reply", "authority", "cluster", "plan", "snapshots", "synced"]
+    assert kinds == ["reply", "authority", "identity", "cluster", "plan", "snapshots", "synced"]
     assert after[1]["root"] == before[1]["root"]
     assert after[3]["plan"]["egress"]["rules"][0]["hosts"] == [HOST]
 
