@@ -7,17 +7,26 @@
 #include <openssl/rand.h>
 #include <openssl/sha.h>
 #include <strings.h>
+#include <sys/param.h>
 #include <wslay/wslay.h>
 
 #define MAX_HEAD (64 << 10)
 #define MAX_STATUS (64 << 10)
+#define MAX_SENT_MESSAGE (128 << 10)
+#define PORT_GREETING 2
 #define ACCEPT_SUFFIX "258EAFA5-E914-47DA-95CA-C5AB0DC85B11" /* RFC 6455, 1.3 */
 
 enum {
 	UNKNOWN = -1,
-	STDOUT = 1,
+	STDIN,
+	STDOUT,
 	STDERR,
 	STATUS,
+};
+
+enum {
+	PORT_DATA,
+	PORT_ERROR
 };
 
 static ssize_t on_receive(wslay_event_context_ptr socket, uint8_t *out, size_t len,
@@ -61,7 +70,16 @@ static void on_frame(UNUSED wslay_event_context_ptr socket,
 
 static int deliver(struct channels *channels, struct span data)
 {
-	switch (channels->channel) {
+	int channel = channels->channel;
+
+	if (channels->forwards) {
+		if (channel != PORT_DATA && channel != PORT_ERROR)
+			return -EPROTO;
+		while (channels->greeted[channel] < PORT_GREETING && span_take(&data, 1, NULL))
+			channels->greeted[channel]++;
+		channel = channel == PORT_DATA ? STDOUT : STATUS;
+	}
+	switch (channel) {
 	case STDOUT:
 		return buf_append(&channels->out, data);
 	case STDERR:
@@ -131,12 +149,50 @@ int channels_feed(struct channels *channels, struct span bytes, struct error *er
 	return 0;
 }
 
+static int send_message(struct channels *channels, uint8_t opcode, struct span bytes)
+{
+	struct wslay_event_msg message = { opcode, bytes.ptr, bytes.len };
+	int r = wslay_event_queue_msg(channels->socket, &message);
+
+	if (r == WSLAY_ERR_NO_MORE_MSG) /* it is closed, which the reader will find */
+		return 0;
+	return r == 0 && wslay_event_send(channels->socket) == 0 ? 0 : -ENOMEM;
+}
+
+int channels_send(struct channels *channels, struct span bytes)
+{
+	auto_buf struct buf message = { 0 };
+	struct span piece;
+	int r = 0;
+
+	while (r == 0 && bytes.len > 0 &&
+	       span_take(&bytes, MIN(bytes.len, MAX_SENT_MESSAGE), &piece)) {
+		buf_consume(&message, message.len);
+		if (buf_append_be(&message, 1, channels->forwards ? PORT_DATA : STDIN) < 0 ||
+		    buf_append(&message, piece) < 0)
+			return -ENOMEM;
+		r = send_message(channels, WSLAY_BINARY_FRAME, buf_span(&message));
+	}
+	return r;
+}
+
+/* A ping makes traffic both ways, but only a message restarts the runtime's idle timer. */
+int channels_ping(struct channels *channels)
+{
+	return send_message(channels, WSLAY_PING, span_from(""))
+		       ?: send_message(channels, WSLAY_BINARY_FRAME, span_from(""));
+}
+
 int channels_exit_status(const struct channels *channels, struct error *err)
 {
 	auto_json json_t *status = kube_decode(buf_span(&channels->status));
 	const json_t *cause = kube_find(json_at(status, "details", "causes"), "reason", "ExitCode");
 	uint64_t code;
 
+	if (channels->forwards && channels->status.len > 0)
+		return error_msg(err, ECONNREFUSED, "%.*s", SPAN_ARG(buf_span(&channels->status)));
+	if (channels->forwards)
+		return 0;
 	if (!status)
 		return error_msg(err, ECONNRESET,
 				 "the connection ended before the command did: try again");

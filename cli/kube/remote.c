@@ -1,34 +1,33 @@
-/*
- * libcurl makes the connection, with its TLS and any proxy. Debian 12's has no WebSocket, so the
- * upgrade is written here.
- */
 #include "cli/kube/remote.h"
 
 #include "cli/kube/channels.h"
+#include "cli/kube/upgrade.h"
 #include "cli/tell.h"
-#include "lib/kube/http.h"
-#include "lib/version.h"
+#include "lib/clock.h"
 
-#include <openssl/evp.h>
-#include <openssl/rand.h>
-#include <poll.h>
+#include <assert.h>
+#include <sys/param.h>
 
 #define SILENCE_S 300
-#define REFUSAL_SILENCE_S 2
+/* Load balancers commonly drop a connection after a minute of silence. */
+#define PING_PERIOD_MS 20000
 #define READ_SIZE (64 << 10)
-#define MAX_REFUSAL (64 << 10)
+#define MAX_READS 64
+#define MAX_UNSENT (256 << 10)
+#define MAX_UNREAD (2 << 20) /* room for a session's largest frame */
+#define MAX_OTHERS 7
 #define MAX_LINE 1024
 #define MAX_LINES 100
-
-DEFINE_CLEANUP(CURLU *, curl_url_cleanup)
-DEFINE_CLEANUP(char *, curl_free)
 
 struct remote {
 	struct kube_http http;
 	struct channels channels;
+	struct buf input;
+	struct buf sending; /* TLS wants a write repeated from the same address */
 	size_t handed_out, lines;
-	int patience_s;
-	bool ended;
+	int64_t ping_at_ms;
+	bool drained; /* TLS holds nothing that poll() would miss */
+	bool ended, cannot_send;
 };
 
 void remote_free(struct remote *remote)
@@ -37,171 +36,107 @@ void remote_free(struct remote *remote)
 		return;
 	channels_done(&remote->channels);
 	kube_http_done(&remote->http);
+	buf_done(&remote->input);
+	buf_done(&remote->sending);
 	free(remote);
 }
 
-static int await(struct remote *remote, short event, struct error *err)
+/* ---- Opening ---- */
+
+static int open_stream(const struct cluster *cluster, const struct target *target, bool forwards,
+		       const struct strv *parameters, struct remote **ret, struct error *err)
 {
-	struct pollfd socket = { .fd = -1, .events = event };
+	auto_with(remote_free) struct remote *remote = calloc(1, sizeof(*remote));
+	auto_buf struct buf early = { 0 };
+	int r;
 
-	curl_easy_getinfo(remote->http.easy, CURLINFO_ACTIVESOCKET, &socket.fd);
-	if (poll(&socket, 1, remote->patience_s * 1000) == 0)
-		return error_msg(err, ETIMEDOUT, "nothing has come for %d s: try again",
-				 remote->patience_s);
-	return 0;
-}
-
-static int send_all(struct remote *remote, struct buf *bytes, struct error *err)
-{
-	while (bytes->len > 0) {
-		size_t n = 0;
-		CURLcode result =
-			curl_easy_send(remote->http.easy, buf_span(bytes).ptr, bytes->len, &n);
-
-		if (result != CURLE_OK && result != CURLE_AGAIN)
-			return error_msg(err, ECONNRESET, "write to the API server: %s",
-					 kube_http_cause(&remote->http, result));
-		if (result == CURLE_AGAIN && await(remote, POLLOUT, err) < 0)
-			return -ETIMEDOUT;
-		buf_consume(bytes, n);
-	}
-	return 0;
-}
-
-/* A broken connection counts as an end. What has come by then tells whether it was too early. */
-static int receive(struct remote *remote, struct buf *out, struct error *err)
-{
-	uint8_t *room = buf_reserve(out, READ_SIZE);
-	CURLcode result;
-	size_t n = 0;
-
-	if (!room)
+	if (!remote || channels_init(&remote->channels) < 0)
 		return error_oom(err);
-	while ((result = curl_easy_recv(remote->http.easy, room, READ_SIZE, &n)) == CURLE_AGAIN)
-		if (await(remote, POLLIN, err) < 0)
-			return -ETIMEDOUT;
-	remote->ended = result != CURLE_OK || n == 0;
-	buf_commit(out, remote->ended ? 0 : n);
+	remote->channels.forwards = forwards;
+	r = upgrade_connect(cluster, target, forwards ? "/portforward" : "/exec", parameters,
+			    &remote->http, &early, err)
+		    ?: channels_feed(&remote->channels, buf_span(&early), err);
+	if (r < 0)
+		return r;
+	remote->ping_at_ms = clock_monotonic_ms() + PING_PERIOD_MS;
+	*ret = take_ptr(&remote);
 	return 0;
 }
 
-/* ---- The upgrade ---- */
-
-static int add_parameter(CURLU *url, const char *name, const char *value)
+static int start(const struct cluster *cluster, const struct target *target,
+		 const char *const *argv, bool has_input, struct remote **ret, struct error *err)
 {
-	auto_free char *pair = text_format("%s=%s", name, value);
+	auto_strv struct strv parameters = { 0 };
 
-	if (!pair || curl_url_set(url, CURLUPART_QUERY, pair, CURLU_APPENDQUERY | CURLU_URLENCODE))
-		return -ENOMEM;
-	return 0;
-}
-
-static int write_request(const struct remote *remote, const char *server, const char *path,
-			 const char *container, const char *const *argv, const char *key,
-			 struct buf *out)
-{
-	auto_free char *address = text_format("%s%s?stdout=true&stderr=true", server, path);
-	auto_with(curl_free) char *whole_path = NULL, *query = NULL;
-	auto_with(curl_url_cleanup) CURLU *url = curl_url();
-	const char *host = server + strlen("https://");
-	int r;
-
-	if (!address || !url || curl_url_set(url, CURLUPART_URL, address, 0))
-		return -ENOMEM;
-	for (r = add_parameter(url, "container", container); r == 0 && *argv; argv++)
-		r = add_parameter(url, "command", *argv);
-	if (r < 0 || curl_url_get(url, CURLUPART_PATH, &whole_path, 0) ||
-	    curl_url_get(url, CURLUPART_QUERY, &query, 0))
-		return -ENOMEM;
-
-	r = buf_printf(out,
-		       "GET %s?%s HTTP/1.1\r\nHost: %.*s\r\nUser-Agent: sunaba/" SUNABA_VERSION
-		       "\r\n"
-		       "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n"
-		       "Sec-WebSocket-Protocol: " CHANNELS_PROTOCOL "\r\nSec-WebSocket-Key: %s\r\n",
-		       whole_path, query, (int)strcspn(host, "/"), host, key);
-	for (const struct curl_slist *line = remote->http.headers; r == 0 && line;
-	     line = line->next)
-		if (text_after(line->data, "Authorization:"))
-			r = buf_printf(out, "%s\r\n", line->data);
-	return r < 0 ? r : buf_printf(out, "\r\n");
-}
-
-/* Its body is a short Status, which is found whether or not it is chunked. */
-static int read_refusal(struct remote *remote, long status, struct buf *body, struct error *err)
-{
-	remote->patience_s = REFUSAL_SILENCE_S; /* there may be none */
-	for (;;) {
-		struct span text = buf_span(body);
-		const uint8_t *first = text.len ? memchr(text.ptr, '{', text.len) : NULL;
-		const uint8_t *last =
-			first ? memrchr(first, '}', text.ptr + text.len - first) : NULL;
-
-		if (last)
-			return cluster_refusal(status, SPAN(first, last + 1 - first), err);
-		if ((text.len > 0 && !first) || text.len > MAX_REFUSAL || remote->ended ||
-		    receive(remote, body, err) < 0)
-			return cluster_refusal(status, buf_span(body), err);
-	}
-}
-
-static int read_answer(struct remote *remote, const char *key, struct error *err)
-{
-	auto_buf struct buf input = { 0 };
-	struct upgrade_answer answer;
-	int r;
-
-	do {
-		r = receive(remote, &input, err);
-		if (r < 0)
-			return r;
-		r = channels_parse_upgrade(buf_span(&input), key, &answer);
-	} while (r == 0 && !remote->ended);
-	if (r <= 0)
-		return error_msg(err, EPROTO,
-				 "the API server did not open a WebSocket: is a proxy in the way?");
-	if (answer.status == 101)
-		return channels_feed(&remote->channels, answer.rest, err);
-	buf_consume(&input, input.len - answer.rest.len);
-	return read_refusal(remote, answer.status, &input, err);
+	if (has_input)
+		strv_add(&parameters, "stdin=true");
+	strv_add(&parameters, "stdout=true");
+	strv_add(&parameters, "stderr=true");
+	strv_add(&parameters, "container=%s", json_text(target->container, "name"));
+	for (; *argv; argv++)
+		strv_add(&parameters, "command=%s", *argv);
+	return open_stream(cluster, target, false, &parameters, ret, err);
 }
 
 int remote_start(const struct cluster *cluster, const struct target *target,
 		 const char *const *argv, struct remote **ret, struct error *err)
 {
-	auto_with(remote_free) struct remote *remote = calloc(1, sizeof(*remote));
-	auto_buf struct buf request = { .secret = true };
-	const char *server = cluster->config->server;
-	char path[KUBE_PATH_SIZE], key[32];
-	uint8_t nonce[16];
-	CURLcode result;
-	int r = cluster_path(cluster, &target_pods, kube_name(target->pod), "/exec", path, err);
-
-	if (r < 0)
-		return r;
-	if (RAND_bytes(nonce, sizeof(nonce)) != 1)
-		return error_msg(err, EIO, "there are no random bytes");
-	EVP_EncodeBlock((uint8_t *)key, nonce, sizeof(nonce));
-	if (!remote || channels_init(&remote->channels) < 0 ||
-	    kube_http_prepare(&remote->http, cluster->config, path, 0) < 0)
-		return error_oom(err);
-
-	remote->patience_s = SILENCE_S;
-	curl_easy_setopt(remote->http.easy, CURLOPT_CONNECT_ONLY, 1L);
-	result = curl_easy_perform(remote->http.easy);
-	if (result != CURLE_OK)
-		return error_msg(err, ECONNABORTED, "reach %s: %s", server,
-				 kube_http_cause(&remote->http, result));
-	if (write_request(remote, server, path, json_text(target->container, "name"), argv, key,
-			  &request) < 0)
-		return error_oom(err);
-	r = send_all(remote, &request, err) ?: read_answer(remote, key, err);
-	if (r == 0)
-		*ret = take_ptr(&remote);
-	return r;
+	return start(cluster, target, argv, false, ret, err);
 }
 
-/* ---- Output ---- */
+int remote_start_with_input(const struct cluster *cluster, const struct target *target,
+			    const char *const *argv, struct remote **ret, struct error *err)
+{
+	return start(cluster, target, argv, true, ret, err);
+}
+
+int remote_forward(const struct cluster *cluster, const struct target *target, uint16_t port,
+		   struct remote **ret, struct error *err)
+{
+	auto_strv struct strv parameters = { 0 };
+
+	strv_add(&parameters, "ports=%u", port);
+	return open_stream(cluster, target, true, &parameters, ret, err);
+}
+
+/* ---- State ---- */
+
+static size_t unsent(const struct remote *remote)
+{
+	return remote->sending.len + remote->channels.to_send.len;
+}
+
+int remote_send(struct remote *remote, struct span bytes, struct error *err)
+{
+	return channels_send(&remote->channels, bytes) < 0 ? error_oom(err) : 0;
+}
+
+bool remote_is_full(const struct remote *remote)
+{
+	return remote->cannot_send || unsent(remote) >= MAX_UNSENT;
+}
+
+bool remote_has_unsent(const struct remote *remote)
+{
+	return !remote->cannot_send && unsent(remote) > 0;
+}
+
+struct buf *remote_output(struct remote *remote)
+{
+	return &remote->channels.out;
+}
+
+bool remote_has_ended(const struct remote *remote)
+{
+	return remote->ended || remote->channels.closed;
+}
+
+/* A peer that sends pings and takes no pongs is held back too. */
+static bool wants_input(const struct remote *remote)
+{
+	return !remote_has_ended(remote) && remote->channels.out.len < MAX_UNREAD &&
+	       (remote->cannot_send || unsent(remote) < 4 * MAX_UNREAD);
+}
 
 static void tell_errors(struct remote *remote, bool all)
 {
@@ -223,7 +158,7 @@ static void tell_errors(struct remote *remote, bool all)
 	}
 }
 
-static int finish(struct remote *remote, struct error *err)
+int remote_result(struct remote *remote, struct error *err)
 {
 	int status = channels_exit_status(&remote->channels, err);
 
@@ -234,25 +169,120 @@ static int finish(struct remote *remote, struct error *err)
 	return status;
 }
 
+/* ---- I/O ---- */
+
+/* After a failure, what the peer has already sent can still be read, and tells why. */
+static void send_some(struct remote *remote)
+{
+	struct buf *sending = &remote->sending, *queued = &remote->channels.to_send;
+
+	while (remote_has_unsent(remote)) {
+		CURLcode result;
+		size_t n = 0;
+
+		if (sending->len == 0) {
+			struct buf empty = *sending;
+
+			*sending = *queued;
+			*queued = empty;
+		}
+		result = curl_easy_send(remote->http.easy, buf_span(sending).ptr, sending->len, &n);
+		if (result == CURLE_AGAIN)
+			return;
+		remote->cannot_send = result != CURLE_OK;
+		buf_consume(sending, remote->cannot_send ? 0 : n);
+	}
+	buf_consume(queued, queued->len);
+}
+
+/* A broken connection counts as an end. What has come by then tells whether it was too early. */
+static int receive_some(struct remote *remote, struct error *err)
+{
+	uint8_t *room = buf_reserve(&remote->input, READ_SIZE);
+	int r = room ? 0 : error_oom(err);
+
+	for (int i = 0; r == 0 && i < MAX_READS && wants_input(remote); i++) {
+		size_t n = 0;
+		CURLcode result = curl_easy_recv(remote->http.easy, room, READ_SIZE, &n);
+
+		remote->drained = result == CURLE_AGAIN;
+		if (remote->drained)
+			break;
+		remote->ended = result != CURLE_OK || n == 0;
+		if (!remote->ended)
+			r = channels_feed(&remote->channels, SPAN(room, n), err);
+		tell_errors(remote, false);
+	}
+	return r;
+}
+
+void remote_prepare(const struct remote *remote, struct pollfd *ret, int *timeout_ms)
+{
+	int64_t due_ms = MAX(remote->ping_at_ms - clock_monotonic_ms(), 0);
+
+	*ret = (struct pollfd){ .fd = -1 };
+	if (remote_has_ended(remote))
+		return;
+	ret->events = (short)((wants_input(remote) ? POLLIN : 0) |
+			      (remote_has_unsent(remote) ? POLLOUT : 0));
+	if (ret->events)
+		curl_easy_getinfo(remote->http.easy, CURLINFO_ACTIVESOCKET, &ret->fd);
+	if (wants_input(remote) && (!remote->drained || ret->fd < 0))
+		due_ms = 0;
+	if (*timeout_ms < 0 || due_ms < *timeout_ms)
+		*timeout_ms = (int)due_ms;
+}
+
+int remote_pump(struct remote *remote, struct error *err)
+{
+	int64_t now_ms = clock_monotonic_ms();
+	int r = receive_some(remote, err);
+
+	if (now_ms >= remote->ping_at_ms) {
+		remote->ping_at_ms = now_ms + PING_PERIOD_MS;
+		if (r == 0 && unsent(remote) == 0 && channels_ping(&remote->channels) < 0)
+			r = error_oom(err);
+	}
+	send_some(remote);
+	return r;
+}
+
+int remote_wait(struct remote *remote, struct pollfd *others, size_t n_others, int timeout_ms,
+		struct error *err)
+{
+	struct pollfd all[MAX_OTHERS + 1];
+
+	assert(n_others <= MAX_OTHERS);
+	for (size_t i = 0; i < n_others; i++)
+		all[i] = (struct pollfd){ others[i].fd, others[i].events, 0 };
+	remote_prepare(remote, &all[n_others], &timeout_ms);
+	if (poll(all, n_others + 1, timeout_ms) < 0 && errno != EINTR)
+		return error_set(err, errno, "wait for the API server");
+	for (size_t i = 0; i < n_others; i++)
+		others[i].revents = all[i].revents;
+	return remote_pump(remote, err);
+}
+
 int remote_read(struct remote *remote, struct span *ret, struct error *err)
 {
-	struct channels *channels = &remote->channels;
-	auto_buf struct buf input = { 0 };
+	int64_t deadline_ms = clock_monotonic_ms() + SILENCE_S * 1000L;
+	struct buf *out = &remote->channels.out;
 	int r = 0;
 
-	buf_consume(&channels->out, remote->handed_out);
-	while (r == 0 && channels->out.len == 0 && !remote->ended && !channels->closed) {
-		buf_consume(&input, input.len);
-		r = receive(remote, &input, err) ?: channels_feed(channels, buf_span(&input), err);
-		tell_errors(remote, false);
-		/* Only answers to a ping or a close. If they fail, the next read tells. */
-		send_all(remote, &channels->to_send, NULL);
+	buf_consume(out, remote->handed_out);
+	remote->handed_out = 0;
+	while (r == 0 && out->len == 0 && !remote_has_ended(remote)) {
+		if (clock_monotonic_ms() > deadline_ms)
+			return error_msg(err, ETIMEDOUT, "nothing has come for %d s: try again",
+					 SILENCE_S);
+		r = remote_wait(remote, NULL, 0, -1, err);
 	}
-	if (r == 0 && channels->out.len == 0)
-		r = finish(remote, err);
+	if (r == 0 && out->len == 0)
+		r = remote_result(remote, err);
 	if (r < 0)
 		return r;
-	remote->handed_out = channels->out.len;
-	*ret = buf_span(&channels->out);
+	/* Small, so that a reader that bounds what it has been given can do so closely. */
+	remote->handed_out = MIN(out->len, READ_SIZE);
+	*ret = SPAN(buf_span(out).ptr, remote->handed_out);
 	return 0;
 }

@@ -11,7 +11,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct channels channels;
 
 	channels_parse_upgrade(answer.rest, "dGhlIHNhbXBsZSBub25jZQ==", &answer);
-	if (channels_init(&channels) == 0 && channels_feed(&channels, answer.rest, NULL) == 0) {
+	if (channels_init(&channels) < 0)
+		return 0;
+	channels.forwards = size % 4 == 3;
+	if (channels_feed(&channels, answer.rest, NULL) == 0) {
 		assert(channels.out.len + channels.errors.len + channels.status.len <= size);
 		assert(channels_exit_status(&channels, NULL) <= UINT8_MAX);
 	}

@@ -40,6 +40,40 @@ static void messages_are_sorted_however_they_are_cut(UNUSED void **state)
 	}
 }
 
+static void a_port_forward_drops_its_greetings(UNUSED void **state)
+{
+	auto_channels struct channels channels;
+	struct error err;
+
+	assert_int_equal(channels_init(&channels), 0);
+	channels.forwards = true;
+	assert_int_equal(channels_feed(&channels,
+				       BYTES("\x82\x02\x00\x16"
+					     "\x82\x03\x01\x16\x00"
+					     "\x82\x04\x00\x00hi"),
+				       NULL),
+			 0);
+	assert_true(span_equal(buf_span(&channels.out), BYTES("hi")));
+	assert_int_equal(channels_exit_status(&channels, NULL), 0);
+	assert_int_equal(channels_feed(&channels, BYTES("\x82\x03\x01no"), NULL), 0);
+	assert_int_equal(channels_exit_status(&channels, &err), -ECONNREFUSED);
+	assert_string_equal(err.message, "no");
+}
+
+static void input_goes_masked_on_the_first_channel(UNUSED void **state)
+{
+	auto_channels struct channels channels;
+	struct span sent;
+
+	assert_int_equal(channels_init(&channels), 0);
+	assert_int_equal(channels_send(&channels, BYTES("in")), 0);
+	sent = buf_span(&channels.to_send);
+	assert_int_equal(sent.len, 9);
+	assert_memory_equal(sent.ptr, "\x82\x83", 2);
+	for (size_t i = 0; i < 3; i++)
+		assert_int_equal(sent.ptr[6 + i] ^ sent.ptr[2 + i], "\0in"[i]);
+}
+
 static int status_of(const char *text)
 {
 	return channels_exit_status(
@@ -89,6 +123,8 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(messages_are_sorted_however_they_are_cut),
+		cmocka_unit_test(a_port_forward_drops_its_greetings),
+		cmocka_unit_test(input_goes_masked_on_the_first_channel),
 		cmocka_unit_test(only_a_whole_success_is_one),
 		cmocka_unit_test(a_broken_protocol_is_an_error),
 		cmocka_unit_test(an_upgrade_must_answer_the_key),
