@@ -105,11 +105,15 @@ int sandbox_life(const json_t *sandbox, const json_t *pod, const struct life_ter
 		 struct error *err)
 {
 	const char *shutdown = json_text(sandbox, "spec", "shutdownTime");
+	const char *suspend = kube_annotation(sandbox, ANNOTATION_SUSPEND_AT);
 	int64_t shutdown_ms = time_or(shutdown, INT64_MAX);
+	int64_t suspend_ms = time_or(suspend, INT64_MAX);
 
 	*life = (struct sandbox_life){
 		.suspended = text_equal(json_text(sandbox, "spec", "operatingMode"), "Suspended"),
 	};
+	if (suspend_ms != INT64_MAX)
+		life->suspended |= is_due(life, suspend_ms, now_ms);
 	if (terms->expires_ms && terms->expires_ms < shutdown_ms)
 		check_lifetime(life, terms, now_ms);
 	else if (shutdown_ms != INT64_MAX)
@@ -124,5 +128,9 @@ int sandbox_life(const json_t *sandbox, const json_t *pod, const struct life_ter
 	if (shutdown && shutdown_ms == INT64_MAX)
 		return error_msg(err, EINVAL,
 				 "spec.shutdownTime: write it as in 2030-01-31T18:00:00Z");
+	if (suspend && suspend_ms == INT64_MAX)
+		return error_msg(err, EINVAL,
+				 "the annotation " ANNOTATION_SUSPEND_AT
+				 ": write it as in 2030-01-31T18:00:00Z");
 	return 0;
 }

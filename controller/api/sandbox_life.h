@@ -23,7 +23,7 @@ struct sandbox_life {
 	struct life_notice expiring, outdated, failed;
 };
 
-/* The pod may be NULL. Fails for a shutdownTime that cannot be read, but fills in the rest. */
+/* The pod may be NULL. Fails for a time that cannot be read, but fills in the rest. */
 int sandbox_life(const json_t *sandbox, const json_t *pod, const struct life_terms *terms,
 		 const struct settings *settings, int64_t now_ms, struct sandbox_life *life,
 		 struct error *err);

@@ -91,11 +91,21 @@ static int plan_without_owner(const struct controller *controller, const struct 
 	return json_object_set(json_at(plan, "limits"), "lifetime", former) < 0 ? -ENOMEM : 0;
 }
 
+static bool asks_for_save(const json_t *sandbox)
+{
+	return text_equal(kube_annotation(sandbox, ANNOTATION_SAVE_ON_SUSPEND), "true");
+}
+
 /* Its pod's labels have no say: it would revive once that had gone. */
 static struct terms sandbox_terms(const struct controller *controller, const json_t *sandbox)
 {
-	return terms_merge(&controller->settings->ceilings, profiles_of(controller, sandbox),
-			   (struct subject){ .sandbox = sandbox });
+	struct terms terms =
+		terms_merge(&controller->settings->ceilings, profiles_of(controller, sandbox),
+			    (struct subject){ .sandbox = sandbox });
+
+	/* No profile outvotes it: whoever wrote it counts on getting their work back. */
+	terms.saves_on_suspend |= asks_for_save(sandbox);
+	return terms;
 }
 
 struct life_terms profile_life_terms(const struct controller *controller, const json_t *sandbox)
@@ -136,13 +146,12 @@ int profile_plan(const struct controller *controller, const json_t *pod, json_t 
 	const json_t *profiles = profiles_of(controller, pod);
 	const json_t *claims =
 		kube_cache_in(controller->caches[CACHE_VOLUME_CLAIMS], kube_namespace(pod));
-	struct subject subject;
+	struct subject subject = subject_of(controller, pod);
 	struct terms terms = { 0 };
 	int64_t born_ms;
 
-	if (!has_terms(controller, pod))
+	if (!has_terms(controller, pod) && !asks_for_save(subject.sandbox))
 		return saving_plan(plan, &terms, pod);
-	subject = subject_of(controller, pod);
 	terms = terms_merge(ceilings, profiles, subject);
 	adopt_saves(controller, subject.sandbox, &terms);
 	if (saving_plan(plan, &terms, pod) < 0 ||
@@ -247,6 +256,8 @@ void profile_observe(struct controller *controller, enum cache_id cache, const j
 {
 	if (cache == CACHE_PROFILES)
 		on_profile(controller, old, new);
+	if (cache == CACHE_SANDBOXES && new &&asks_for_save(old) != asks_for_save(new))
+		planner_mark(controller->planner, lineage_pod(controller, new));
 	if (!new || !has_terms(controller, new))
 		return;
 	if ((cache == CACHE_CLAIMS || cache == CACHE_POOLS) && !old)
