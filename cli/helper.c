@@ -12,6 +12,10 @@
 
 static _Noreturn void become(const struct helper *helper, int input, int output)
 {
+	sigset_t none;
+
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
 	signal(SIGPIPE, SIG_DFL);
 	for (size_t i = 0; i < helper->variables.len; i++)
 		putenv(helper->variables.items[i]);
@@ -57,7 +61,7 @@ int helper_run(const struct helper *helper, struct buf *out, struct error *err)
 	if (pid < 0)
 		return error_set(err, errno, "run %s", name);
 	if (pid == 0)
-		become(helper, its_input, its_output);
+		become(helper, helper->interactive ? STDIN_FILENO : its_input, its_output);
 
 	fs_write_all(to_it, span_from(helper->input ?: ""));
 	close_fd(&to_it);

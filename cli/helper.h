@@ -9,6 +9,7 @@ struct helper {
 	char *const *argv;
 	struct strv variables; /* NAME=VALUE, added to ours */
 	const char *input;     /* one short line, or NULL */
+	bool interactive;      /* it reads our standard input instead */
 };
 
 /* Appends what it prints to *out, and returns its exit status. It shares our standard error. */

@@ -1,4 +1,6 @@
 /* sunaba: the command for people who use sandboxes. As kubectl-sunaba it is a plugin of kubectl. */
+#include "cli/interrupt.h"
+#include "cli/kube/cluster.h"
 #include "cli/tell.h"
 #include "cli/verb.h"
 #include "lib/version.h"
@@ -8,51 +10,62 @@
 
 #define EXIT_USAGE 2
 
-static const struct verb *const verbs[] = {
-	&verb_export,
+static bool wants_help, wants_version;
+
+static const struct option group_options[] = {
+	{ .group = cluster_options },
+	{ "version", 0, NULL, "Print the version", .toggle = &wants_version },
+	{ 0 },
 };
 
-static const char *own_name(void)
+static int misused(const struct verb_call *call, const struct error *err)
 {
-	return text_after(program_invocation_short_name, "kubectl-") ? "kubectl sunaba" : "sunaba";
+	tell("%s; see `%s --help`", err->message, call->title);
+	return EXIT_USAGE;
 }
 
-static void print_verbs(FILE *out)
+static int failed(const struct verb *verb, const struct error *err)
 {
-	fprintf(out, "Usage: %s COMMAND [OPTION...]\n\nCommands:\n", own_name());
-	for (size_t i = 0; i < ARRAY_SIZE(verbs); i++)
-		fprintf(out, "  %-10s %s\n", verbs[i]->name, verbs[i]->summary);
-	fprintf(out, "\n`%s COMMAND --help` describes one, and --version prints the version.\n",
-		own_name());
+	/* A reader such as head has had enough. */
+	if (err->code != EPIPE || !text_after(err->message, "print"))
+		tell("%s", err->message);
+	/* A shell ends its loop or its script only for a child that the signal has ended. */
+	if (interrupt_signal()) {
+		signal(interrupt_signal(), SIG_DFL);
+		raise(interrupt_signal());
+	}
+	return verb->failure_status ?: EXIT_FAILURE;
 }
 
-static int run_verb(const struct verb *verb, char *const *words)
+static int run(const struct verb_call *call)
 {
-	bool help = false;
+	const struct verb *verb = call->verb;
 	const struct option options[] = {
-		{ .group = verb->options },
-		{ "help", 'h', NULL, "Print this text", .toggle = &help },
+		{ .group = verb->verbs ? group_options : verb->options ?: (struct option[]){ { 0 } } },
+		{ "help", 'h', NULL, "Print this text", .toggle = &wants_help },
 		{ 0 },
 	};
 	auto_strv struct strv operands = { 0 };
 	struct error err;
-	int r = options_parse(options, words, &operands, &err);
+	int r = call->words.len ? options_parse(options, call->words.items, &operands, &err) : 0;
 
-	if (r == 0 && help) {
-		printf("%s.\n\nUsage: %s %s %s\n\nOptions:\n", verb->summary, own_name(),
-		       verb->name, verb->usage);
-		options_print(options, stdout);
-		printf("\nExamples:\n%s", verb->examples);
+	if (wants_help) {
+		verb_print_help(call, options, stdout);
 		return EXIT_SUCCESS;
 	}
-	if (r < 0 || (verb->check && verb->check(&operands, &err) < 0)) {
-		tell("%s; see `%s %s --help`", err.message, own_name(), verb->name);
+	if (wants_version) {
+		puts(SUNABA_VERSION);
+		return EXIT_SUCCESS;
+	}
+	if (r < 0 || (verb->check && verb->check(&operands, &err) < 0))
+		return misused(call, &err);
+	if (verb->verbs) {
+		verb_print_help(call, options, stderr);
 		return EXIT_USAGE;
 	}
 	r = verb->run(&operands, &err);
-	if (r < 0)
-		tell("%s", err.message);
-	return r < 0 ? EXIT_FAILURE : r;
+	tell_progress_end();
+	return r < 0 ? failed(verb, &err) : r;
 }
 
 /* Or a file that is opened later would take the place of a closed one, and get its messages. */
@@ -68,24 +81,14 @@ static void fill_standard_descriptors(void)
 
 int main(int argc, char **argv)
 {
-	const char *name = argc > 1 ? argv[1] : NULL;
+	struct verb_call call = { 0 };
+	struct error err;
+	int status;
 
 	fill_standard_descriptors();
 	signal(SIGPIPE, SIG_IGN);
-	for (size_t i = 0; i < ARRAY_SIZE(verbs); i++)
-		if (text_equal(name, verbs[i]->name))
-			return run_verb(verbs[i], argv + 2);
-
-	if (text_equal(name, "--version")) {
-		puts(SUNABA_VERSION);
-		return EXIT_SUCCESS;
-	}
-	if (text_equal(name, "--help") || text_equal(name, "-h") || text_equal(name, "help")) {
-		print_verbs(stdout);
-		return EXIT_SUCCESS;
-	}
-	if (name)
-		tell("there is no command %s%s", name, *name == '-' ? ": options follow it" : "");
-	print_verbs(stderr);
-	return EXIT_USAGE;
+	status = verb_resolve(&verb_root, argv + (argc > 0), &call, &err) < 0 ? misused(&call, &err)
+									      : run(&call);
+	strv_done(&call.words);
+	return status;
 }

@@ -9,4 +9,6 @@
 void tell(const char *format, ...) PRINTF(1, 2);
 /* On a terminal, a line that the next message replaces. Cheap enough to call for every block. */
 void tell_progress(const char *activity, uint64_t bytes);
+/* The same with the time so far. Without a terminal, it is a line whenever the text changes. */
+void tell_waiting(const char *text, int64_t elapsed_ms);
 void tell_progress_end(void);

@@ -4,10 +4,10 @@
  */
 #include "cli/kube/kubeconfig.h"
 
-#include "cli/helper.h"
 #include "lib/fs.h"
 #include "lib/kube/value.h"
 #include "lib/kube/yaml.h"
+#include "lib/text.h"
 
 #include <libgen.h>
 
@@ -38,128 +38,81 @@ static int resolve_paths(json_t *entry, const char *directory)
 	       make_absolute(user, "tokenFile", directory);
 }
 
-static int merge_file(json_t *merged, const char *path, struct error *err)
+static int merge_document(json_t *merged, const json_t *document, const char *directory)
 {
 	static const char *const lists[] = { "clusters", "users", "contexts" };
-	auto_buf struct buf text = { .secret = true };
-	auto_free char *copy = strdup(path), *directory = NULL;
-	auto_json json_t *file = NULL;
 	json_t *entry;
 	size_t index;
+
+	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
+		json_array_foreach(json_at(document, lists[i]), index, entry)
+			if (resolve_paths(entry, directory) < 0 ||
+			    json_array_append(json_at(merged, lists[i]), entry) < 0)
+				return -1;
+	if (json_at(merged, "current-context") ||
+	    text_empty(json_text(document, "current-context")))
+		return 0;
+	return json_object_set(merged, "current-context", json_at(document, "current-context"));
+}
+
+static int merge_file(json_t *merged, const char *path, struct error *err)
+{
+	auto_buf struct buf text = { .secret = true };
+	auto_free char *copy = strdup(path), *directory = NULL;
+	auto_json json_t *documents = NULL;
+	const json_t *document;
+	size_t i;
 	int r = copy ? fs_read(AT_FDCWD, path, MAX_FILE_SIZE, &text, err) : error_oom(err);
 
 	if (r < 0)
-		return r;
-	r = yaml_to_json(buf_span(&text), &file, err);
+		return error_wrap(err, r, "check --kubeconfig or KUBECONFIG");
+	r = yaml_read(buf_span(&text), YAML_LENIENT, &documents, err);
 	if (r < 0)
-		return error_wrap(err, r, "kubeconfig %s", path);
+		return error_wrap(err, r, "mend the kubeconfig %s", path);
 	directory = realpath(dirname(copy), NULL);
 	if (!directory)
 		return error_set(err, errno, "find the directory of %s", path);
-
-	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
-		json_array_foreach(json_at(file, lists[i]), index, entry)
-			if (resolve_paths(entry, directory) < 0 ||
-			    json_array_append(json_at(merged, lists[i]), entry) < 0)
-				return error_oom(err);
-	if (!json_at(merged, "current-context") &&
-	    !text_empty(json_text(file, "current-context")) &&
-	    json_object_set(merged, "current-context", json_at(file, "current-context")) < 0)
-		return error_oom(err);
+	json_array_foreach(documents, i, document) {
+		if (!json_is_object(document) ||
+		    !text_equal(json_text(document, "kind") ?: "Config", "Config"))
+			return error_msg(err, EINVAL,
+					 "%s is no kubeconfig: check --kubeconfig or KUBECONFIG",
+					 path);
+		if (merge_document(merged, document, directory) < 0)
+			return error_oom(err);
+	}
 	return 0;
 }
 
-/* Returns how many files there were. Only one that is named by the option has to exist. */
-static int merge_files(json_t *merged, const char *chosen, struct error *err)
+/* Of a list, no file has to exist. */
+static int merge_list(json_t *merged, struct error *err)
 {
 	const char *variable = getenv("KUBECONFIG");
-	auto_free char *list = NULL;
-	char *rest;
-	int r, count = 0;
+	auto_free char *list = text_empty(variable)
+				       ? text_format("%s/.kube/config", getenv("HOME") ?: "")
+				       : strdup(variable);
 
-	if (chosen)
-		return merge_file(merged, chosen, err) ?: 1;
-	rest = list = text_empty(variable) ? text_format("%s/.kube/config", getenv("HOME") ?: "")
-					   : strdup(variable);
 	if (!list)
 		return error_oom(err);
-	while (rest) {
-		r = merge_file(merged, strsep(&rest, ":"), err);
+	for (char *rest = list; rest;) {
+		int r = merge_file(merged, strsep(&rest, ":"), err);
+
 		if (r < 0 && r != -ENOENT)
 			return r;
-		count += r == 0;
 	}
-	return count;
-}
-
-/* ---- Credential plugins ---- */
-
-static json_t *plugin_request(const json_t *plugin, const json_t *cluster)
-{
-	json_t *about = NULL;
-
-	if (text_equal(json_text(plugin, "provideClusterInfo"), "true"))
-		about = json_pack("{s:O* s:O*}", "server", json_at(cluster, "server"),
-				  "certificate-authority-data",
-				  json_at(cluster, "certificate-authority-data"));
-	return json_pack("{s:O* s:s s:{s:b s:o*}}", "apiVersion", json_at(plugin, "apiVersion"),
-			 "kind", "ExecCredential", "spec", "interactive", false, "cluster", about);
-}
-
-static int run_plugin(const json_t *plugin, const json_t *cluster, struct buf *out,
-		      struct error *err)
-{
-	auto_json json_t *request = plugin_request(plugin, cluster);
-	auto_free char *request_text = json_dumps(request, JSON_COMPACT);
-	auto_strv struct strv argv = { 0 }, variables = { 0 };
-	const json_t *item;
-	size_t i;
-	int r;
-
-	strv_add(&argv, "%s", json_text(plugin, "command") ?: "");
-	json_array_foreach(json_at(plugin, "args"), i, item)
-		strv_add(&argv, "%s", json_string_value(item) ?: "");
-	json_array_foreach(json_at(plugin, "env"), i, item)
-		strv_add(&variables, "%s=%s", json_text(item, "name") ?: "",
-			 json_text(item, "value") ?: "");
-	strv_add(&variables, "KUBERNETES_EXEC_INFO=%s", request_text ?: "");
-	if (!request_text || argv.failed || variables.failed)
-		return error_oom(err);
-
-	r = helper_run(&(struct helper){ argv.items, variables, NULL }, out, err);
-	if (r > 0)
-		return error_msg(err, EKEYREJECTED, "%s failed with status %d: log in again",
-				 argv.items[0], r);
-	return r;
-}
-
-static int set_pem(json_t *user, const char *key, const char *pem)
-{
-	return pem ? json_object_set_new(user, key, kube_bytes_encode(span_from(pem))) : 0;
-}
-
-/* Puts the credential that the user's plugin gives in the plugin's place. */
-static int replace_plugin(json_t *user, const json_t *cluster, struct error *err)
-{
-	auto_buf struct buf text = { .secret = true };
-	auto_json json_t *answer = NULL;
-	const json_t *status;
-	int r = run_plugin(json_at(user, "exec"), cluster, &text, err);
-
-	if (r < 0)
-		return error_wrap(err, r, "the kubeconfig's credential plugin");
-	answer = json_loadb((const char *)text.data, text.len, 0, NULL);
-	status = json_at(answer, "status");
-	if (!json_text(status, "token") && !json_text(status, "clientKeyData"))
-		return error_msg(err, EPROTO, "%s printed no credential",
-				 json_text(user, "exec", "command"));
-	json_object_del(user, "exec");
-	if ((json_text(status, "token") &&
-	     json_object_set(user, "token", json_at(status, "token")) < 0) ||
-	    set_pem(user, "client-certificate-data", json_text(status, "clientCertificateData")) ||
-	    set_pem(user, "client-key-data", json_text(status, "clientKeyData")))
-		return error_oom(err);
 	return 0;
+}
+
+int kubeconfig_merge(const char *file, json_t **ret, struct error *err)
+{
+	auto_json json_t *merged = json_pack("{s[] s[] s[]}", "clusters", "users", "contexts");
+	int r = !merged ? error_oom(err)
+		: file	? merge_file(merged, file, err)
+			: merge_list(merged, err);
+
+	if (r == 0)
+		*ret = take_ptr(&merged);
+	return r;
 }
 
 /* ---- One context ---- */
@@ -170,14 +123,43 @@ static json_t *find_named(const json_t *merged, const char *list, const char *na
 	return json_at(kube_find(json_at(merged, list), "name", name), field);
 }
 
-static int load_context(const json_t *merged, const char *name, struct kube_config **ret,
+static bool has_credential(const struct kube_config *config)
+{
+	return config->token.file || config->token.data.len || config->certificate.file ||
+	       config->certificate.data.len;
+}
+
+/* lib/kube refuses what a daemon cannot have, and so does not get to see what is handled here. */
+static int load_sections(json_t *cluster, json_t *user, struct kubeconfig *out, struct error *err)
+{
+	auto_json json_t *plain_cluster = json_copy(cluster), *plain_user = json_copy(user);
+	int r;
+
+	json_object_del(plain_cluster, "tls-server-name");
+	json_object_del(plain_cluster, "insecure-skip-tls-verify");
+	json_object_del(plain_user, "exec");
+	r = kube_config_new(plain_cluster, plain_user, "/", &out->config, err);
+	if (r == -ENOTSUP)
+		return error_wrap(err, r, "use a certificate, a token or an exec plugin");
+	if (r < 0)
+		return r;
+	if (yaml_is_true(json_at(cluster, "insecure-skip-tls-verify")) &&
+	    (out->config->ca.file || out->config->ca.data.len))
+		return error_msg(err, EINVAL,
+				 "its cluster has a CA and insecure-skip-tls-verify: remove one");
+	out->cluster = json_incref(cluster);
+	if (json_is_object(json_at(user, "exec")) && !has_credential(out->config))
+		out->plugin = json_incref(json_at(user, "exec"));
+	return 0;
+}
+
+static int load_context(const json_t *merged, const char *name, struct kubeconfig *out,
 			struct error *err)
 {
 	const json_t *context = find_named(merged, "contexts", name, "context");
-	json_t *cluster = find_named(merged, "clusters", json_text(context, "cluster"), "cluster");
-	json_t *user = find_named(merged, "users", json_text(context, "user"), "user");
-	auto_buf struct buf text = { .secret = true };
-	auto_json json_t *single = NULL;
+	const char *cluster_name = json_text(context, "cluster");
+	const char *user_name = json_text(context, "user");
+	json_t *cluster = find_named(merged, "clusters", cluster_name, "cluster");
 	int r;
 
 	if (!name)
@@ -187,59 +169,60 @@ static int load_context(const json_t *merged, const char *name, struct kube_conf
 		return error_msg(err, ENOENT,
 				 "there is no context %s: `kubectl config get-contexts` lists them",
 				 name);
-	r = json_is_object(json_at(user, "exec")) ? replace_plugin(user, cluster, err) : 0;
-	if (r < 0)
-		return r;
-	single = json_pack("{ss s[{ss s{ss ss}}] s[{ss sO*}] s[{ss sO*}]}", "current-context", "-",
-			   "contexts", "name", "-", "context", "cluster", "-", "user", "-",
-			   "clusters", "name", "-", "cluster", cluster, "users", "name", "-",
-			   "user", user);
-	if (!single || json_append_to(&text, single) < 0)
-		return error_oom(err);
-	r = kube_config_parse(buf_span(&text), "/", ret, err);
-	return r < 0 ? error_wrap(err, r, "context %s", name) : 0;
+	if (!cluster ||
+	    (!text_empty(user_name) && !kube_find(json_at(merged, "users"), "name", user_name)))
+		return error_msg(err, ENOENT,
+				 "context %s needs the %s \"%s\": add its file to KUBECONFIG", name,
+				 cluster ? "user" : "cluster",
+				 (cluster ? user_name : cluster_name) ?: "");
+	r = load_sections(cluster, find_named(merged, "users", user_name, "user"), out, err);
+	return r < 0 ? error_wrap(err, r, "mend the kubeconfig's context %s", name) : 0;
 }
 
-static int load_in_pod(struct kube_config **ret, struct buf *namespace, struct error *err)
+static int load_in_pod(struct kubeconfig *out, struct buf *namespace, struct error *err)
 {
-	if (kube_config_load(NULL, ret, NULL) < 0)
+	if (kube_config_in_pod(&out->config, NULL) < 0)
 		return error_msg(err, ENOENT,
 				 "found no kubeconfig: set KUBECONFIG, or use --kubeconfig");
 	fs_read(AT_FDCWD, OWN_NAMESPACE, NAME_MAX, namespace, NULL);
 	return 0;
 }
 
-int kubeconfig_load(const struct kubeconfig_choice *choice, struct kube_config **ret,
-		    char **ret_namespace, struct error *err)
+int kubeconfig_load(const struct kubeconfig_choice *choice, struct kubeconfig *ret,
+		    struct error *err)
 {
-	auto_json json_t *merged = json_pack("{s[] s[] s[]}", "clusters", "users", "contexts");
-	auto_with(kube_config_free) struct kube_config *config = NULL;
+	__attribute__((cleanup(kubeconfig_done))) struct kubeconfig loaded = { 0 };
+	auto_json json_t *merged = NULL;
 	auto_buf struct buf own = { 0 };
 	const char *context, *chosen;
-	int r = merged ? merge_files(merged, choice->file, err) : error_oom(err);
+	int r = kubeconfig_merge(choice->file, &merged, err);
 
 	if (r < 0)
 		return r;
 	context = choice->context ?: json_text(merged, "current-context");
-	r = r > 0 || context ? load_context(merged, context, &config, err)
-			     : load_in_pod(&config, &own, err);
-	if (r != 0)
+	r = context || choice->file || json_array_size(json_at(merged, "contexts")) > 0
+		    ? load_context(merged, context, &loaded, err)
+		    : load_in_pod(&loaded, &own, err);
+	if (r < 0)
 		return r;
-	if (config->token.file) {
-		buf_done(&config->token.data);
-		r = fs_read(AT_FDCWD, config->token.file, MAX_FILE_SIZE, &config->token.data, err);
-		if (r < 0)
-			return r;
-	}
 
 	chosen = choice->namespace;
 	if (!chosen)
 		chosen = json_text(find_named(merged, "contexts", context, "context"), "namespace");
 	if (text_empty(chosen))
 		chosen = own.len ? (const char *)own.data : "default";
-	*ret_namespace = strdup(chosen);
-	if (!*ret_namespace)
+	loaded.namespace = strdup(chosen);
+	if (!loaded.namespace)
 		return error_oom(err);
-	*ret = take_ptr(&config);
+	*ret = loaded;
+	loaded = (struct kubeconfig){ 0 };
 	return 0;
+}
+
+void kubeconfig_done(struct kubeconfig *kubeconfig)
+{
+	kube_config_free(kubeconfig->config);
+	free(kubeconfig->namespace);
+	json_decref(kubeconfig->cluster);
+	json_decref(kubeconfig->plugin);
 }

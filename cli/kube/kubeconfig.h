@@ -8,6 +8,15 @@ struct kubeconfig_choice {
 	const char *file, *context, *namespace;
 };
 
-/* May run the context's credential plugin. The caller frees both results. */
-int kubeconfig_load(const struct kubeconfig_choice *choice, struct kube_config **ret,
-		    char **ret_namespace, struct error *err);
+struct kubeconfig {
+	struct kube_config *config; /* with no credential yet, if that is a plugin's to give */
+	char *namespace;
+	json_t *cluster; /* the context's section; NULL in a pod */
+	json_t *plugin;	 /* the user's "exec", if it is needed */
+};
+
+int kubeconfig_load(const struct kubeconfig_choice *choice, struct kubeconfig *ret,
+		    struct error *err);
+void kubeconfig_done(struct kubeconfig *kubeconfig);
+/* All the files as one, with the lists "clusters", "users" and "contexts". */
+int kubeconfig_merge(const char *file, json_t **ret, struct error *err);

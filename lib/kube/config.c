@@ -67,36 +67,28 @@ static int refuse_unsupported(const json_t *cluster, const json_t *user, struct 
 	for (size_t i = 0; i < ARRAY_SIZE(fields); i++) {
 		const json_t *value = json_at(user, fields[i]) ?: json_at(cluster, fields[i]);
 
-		if (value && !json_is_null(value))
+		if (json_is_object(value) || !text_empty(json_string_value(value)))
 			return error_msg(err, ENOTSUP, "\"%s\" is not supported", fields[i]);
 	}
-	if (text_equal(json_text(cluster, "insecure-skip-tls-verify"), "true"))
+	if (yaml_is_true(json_at(cluster, "insecure-skip-tls-verify")))
 		return error_msg(err, ENOTSUP,
 				 "\"insecure-skip-tls-verify\" is not supported: name the CA");
 	return 0;
 }
 
-int kube_config_parse(struct span yaml, const char *directory, struct kube_config **ret,
-		      struct error *err)
+int kube_config_new(const json_t *cluster, const json_t *user, const char *directory,
+		    struct kube_config **ret, struct error *err)
 {
 	auto_with(kube_config_free) struct kube_config *config = calloc(1, sizeof(*config));
-	auto_json json_t *root = NULL;
-	const json_t *context, *cluster, *user;
-	const char *server, *proxy, *token;
-	int r = config ? yaml_to_json(yaml, &root, err) : error_oom(err);
+	const char *server = json_text(cluster, "server");
+	const char *proxy = json_text(cluster, "proxy-url");
+	const char *token = json_text(user, "token");
+	int r;
 
-	if (r < 0)
-		return r;
-	context = find_named(root, "contexts", json_text(root, "current-context"), "context");
-	cluster = find_named(root, "clusters", json_text(context, "cluster"), "cluster");
-	user = find_named(root, "users", json_text(context, "user"), "user");
-	server = json_text(cluster, "server");
-	proxy = json_text(cluster, "proxy-url");
-	token = json_text(user, "token");
-	if (!context)
-		return error_msg(err, EINVAL, "current-context names no context");
+	if (!config)
+		return error_oom(err);
 	if (!server || !text_after(server, "https://"))
-		return error_msg(err, EINVAL, "the current context has no https:// server");
+		return error_msg(err, EINVAL, "its cluster has no https:// server");
 
 	r = refuse_unsupported(cluster, user, err);
 	if (r == 0)
@@ -120,7 +112,25 @@ int kube_config_parse(struct span yaml, const char *directory, struct kube_confi
 	return 0;
 }
 
-static int load_in_cluster(struct kube_config **ret, struct error *err)
+int kube_config_parse(struct span yaml, const char *directory, struct kube_config **ret,
+		      struct error *err)
+{
+	auto_json json_t *documents = NULL;
+	const json_t *root, *context;
+	int r = yaml_read(yaml, YAML_LENIENT, &documents, err);
+
+	if (r < 0)
+		return r;
+	root = json_array_get(documents, 0);
+	context = find_named(root, "contexts", json_text(root, "current-context"), "context");
+	if (!context)
+		return error_msg(err, EINVAL, "current-context names no context");
+	return kube_config_new(
+		find_named(root, "clusters", json_text(context, "cluster"), "cluster"),
+		find_named(root, "users", json_text(context, "user"), "user"), directory, ret, err);
+}
+
+int kube_config_in_pod(struct kube_config **ret, struct error *err)
 {
 	auto_with(kube_config_free) struct kube_config *config = calloc(1, sizeof(*config));
 	const char *host = getenv("KUBERNETES_SERVICE_HOST");
@@ -149,7 +159,7 @@ int kube_config_load(const char *path, struct kube_config **ret, struct error *e
 	if (text_empty(path))
 		path = getenv("KUBECONFIG");
 	if (text_empty(path))
-		return load_in_cluster(ret, err);
+		return kube_config_in_pod(ret, err);
 
 	copy = strdup(path);
 	r = copy ? fs_read(AT_FDCWD, path, MAX_KUBECONFIG, &text, err) : error_oom(err);

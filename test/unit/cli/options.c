@@ -51,7 +51,7 @@ static void operands_come_anywhere(UNUSED void **state)
 static void a_mistake_is_named(UNUSED void **state)
 {
 	assert_int_equal(PARSE("--nam=secret"), -EINVAL);
-	assert_string_equal(err.message, "there is no option --nam");
+	assert_string_equal(err.message, "there is no option --nam (did you mean --name?)");
 	assert_int_equal(PARSE("-n"), -EINVAL);
 	assert_string_equal(err.message, "--name needs a value");
 	assert_int_equal(PARSE("--force=no"), -EINVAL);

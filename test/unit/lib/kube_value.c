@@ -119,7 +119,7 @@ static void a_kubeconfig_gives_its_current_context(UNUSED void **state)
 	assert_int_equal(parse_kubeconfig("exec: {command: x}", &config, &err), -ENOTSUP);
 	assert_says(err.message, "\"exec\" is not supported");
 	assert_int_equal(parse_kubeconfig("token: *a", &config, &err), -EINVAL);
-	assert_says(err.message, "line 8: aliases");
+	assert_says(err.message, "line 8: *a follows no anchor");
 	assert_int_equal(parse_kubeconfig("tokenFile: /t, client-key-data: YQ==", &config, &err),
 			 0);
 	assert_string_equal(config->server, "https://api.test");

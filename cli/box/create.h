@@ -1,0 +1,21 @@
+/* New sandboxes. All that these make is removed again if they fail, and the error says so. */
+#pragma once
+
+#include "cli/box/box.h"
+#include "cli/box/recipe.h"
+
+/* Returns once it is Ready, and what it is allowed is enforced. */
+int box_create(const struct cluster *cluster, const struct recipe *recipe,
+	       const struct patience *patience, struct box *ret, struct error *err);
+
+#define BOX_MAX_FORKS 100
+
+struct fork_order {
+	size_t count;
+	const char *name; /* optional; with several forks, -1, -2 and so on are added */
+	int64_t ttl_s;	  /* 0 for none */
+};
+
+/* Takes one snapshot, and gives an array of the forks' summaries once all are Ready. */
+int box_fork(const struct cluster *cluster, const struct box *box, const struct fork_order *order,
+	     const struct patience *patience, json_t **ret, struct error *err);
