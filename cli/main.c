@@ -21,7 +21,7 @@ static const struct option group_options[] = {
 static int misused(const struct verb_call *call, const struct error *err)
 {
 	tell("%s; see `%s --help`", err->message, call->title);
-	return EXIT_USAGE;
+	return call->verb->failure_status ?: EXIT_USAGE;
 }
 
 static int failed(const struct verb *verb, const struct error *err)

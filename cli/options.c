@@ -118,6 +118,8 @@ static int assign(const struct option *option, const char *value, struct error *
 		*option->toggle = !text_equal(value, "false");
 		return 0;
 	}
+	if (text_empty(value) && !*option->name)
+		return error_msg(err, EINVAL, "-%c needs a value", option->letter);
 	if (text_empty(value))
 		return error_msg(err, EINVAL, "--%s needs a value", option->name);
 	if (option->choices && check_choice(option, value, err) < 0)
@@ -134,7 +136,7 @@ static int assign(const struct option *option, const char *value, struct error *
 	}
 	if (option->text)
 		*option->text = value;
-	return 0;
+	return option->take ? option->take(value, err) : 0;
 }
 
 /* ---- Words ---- */
@@ -233,10 +235,13 @@ static void print_option(void *ctx, const struct option *option)
 
 	if (find(listing->options, has_name, option->name) != option)
 		return;
-	width = find(listing->options, has_letter, &option->letter) == option
-			? fprintf(out, "  -%c, ", option->letter)
-			: fprintf(out, "      ");
-	width += fprintf(out, "--%s %s", option->name, option->value ?: "");
+	if (!*option->name)
+		width = fprintf(out, "  -%c", option->letter);
+	else if (find(listing->options, has_letter, &option->letter) == option)
+		width = fprintf(out, "  -%c, --%s", option->letter, option->name);
+	else
+		width = fprintf(out, "      --%s", option->name);
+	width += fprintf(out, " %s", option->value ?: "");
 	fprintf(out, "%*s %s\n", width < HELP_COLUMN ? HELP_COLUMN - width : 0, "", option->help);
 }
 

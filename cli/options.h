@@ -20,7 +20,7 @@ enum offer {
 };
 
 struct option {
-	const char *name;
+	const char *name;  /* "" if it has only a letter */
 	char letter;	   /* 0 for none */
 	const char *value; /* how the help names it; NULL for a toggle */
 	const char *help;
@@ -28,8 +28,9 @@ struct option {
 	const char **text;
 	struct strv *list; /* may be given several times */
 	bool *toggle;
-	int64_t *number;	    /* not negative */
-	int64_t *seconds;	    /* from a duration such as 90s, 1h30m or 7d */
+	int64_t *number;  /* not negative */
+	int64_t *seconds; /* from a duration such as 90s, 1h30m or 7d */
+	int (*take)(const char *value, struct error *err);
 	const struct option *group; /* stands for those options, and has no name */
 	struct strv *rest;	    /* takes all that follows "--", and has no name */
 

@@ -15,7 +15,7 @@ struct verb {
 	enum offer offer;	    /* for the first operand */
 	enum offer offer_later;	    /* for the others */
 	const char *const *choices; /* offered in place of that, up to a NULL */
-	int failure_status;	    /* when run() fails, if not 1 */
+	int failure_status;	    /* in place of both 1 and 2 */
 	/* Optional. Says what is wrong with the command line, before anything is done. */
 	int (*check)(const struct strv *operands, struct error *err);
 	/* Returns the exit status, or a negative errno. */

@@ -12,8 +12,9 @@ int box_create(const struct cluster *cluster, const struct recipe *recipe,
 
 struct fork_order {
 	size_t count;
-	const char *name; /* optional; with several forks, -1, -2 and so on are added */
-	int64_t ttl_s;	  /* 0 for none */
+	const char *name;   /* optional; with several forks, -1, -2 and so on are added */
+	int64_t ttl_s;	    /* 0 for none */
+	struct strv labels; /* KEY=VALUE, on top of those that they inherit; borrowed */
 };
 
 /* Takes one snapshot, and gives an array of the forks' summaries once all are Ready. */

@@ -24,6 +24,10 @@ int cluster_open(struct cluster *ret, struct error *err);
 void cluster_done(struct cluster *cluster);
 #define auto_cluster __attribute__((cleanup(cluster_done)))
 
+/* The context in use, or NULL in a pod; and the file that --kubeconfig names, or NULL. */
+const char *cluster_context(const struct cluster *cluster);
+const char *cluster_kubeconfig(void);
+
 /* The same connection, for another namespace; "" lists all of them. It only borrows. */
 static inline struct cluster cluster_in(const struct cluster *cluster, const char *namespace)
 {

@@ -51,6 +51,16 @@ int cluster_contexts(struct strv *out, struct error *err)
 	return r;
 }
 
+const char *cluster_context(const struct cluster *cluster)
+{
+	return cluster->state->kubeconfig.context;
+}
+
+const char *cluster_kubeconfig(void)
+{
+	return choice.file;
+}
+
 /* ---- The route ---- */
 
 /* libcurl knows NO_PROXY, but not that kubectl never goes through a proxy to the loopback. */

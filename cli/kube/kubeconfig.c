@@ -212,7 +212,8 @@ int kubeconfig_load(const struct kubeconfig_choice *choice, struct kubeconfig *r
 	if (text_empty(chosen))
 		chosen = own.len ? (const char *)own.data : "default";
 	loaded.namespace = strdup(chosen);
-	if (!loaded.namespace)
+	loaded.context = context ? strdup(context) : NULL;
+	if (!loaded.namespace || (context && !loaded.context))
 		return error_oom(err);
 	*ret = loaded;
 	loaded = (struct kubeconfig){ 0 };
@@ -223,6 +224,7 @@ void kubeconfig_done(struct kubeconfig *kubeconfig)
 {
 	kube_config_free(kubeconfig->config);
 	free(kubeconfig->namespace);
+	free(kubeconfig->context);
 	json_decref(kubeconfig->cluster);
 	json_decref(kubeconfig->plugin);
 }

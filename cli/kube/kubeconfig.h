@@ -11,6 +11,7 @@ struct kubeconfig_choice {
 struct kubeconfig {
 	struct kube_config *config; /* with no credential yet, if that is a plugin's to give */
 	char *namespace;
+	char *context;	 /* NULL in a pod */
 	json_t *cluster; /* the context's section; NULL in a pod */
 	json_t *plugin;	 /* the user's "exec", if it is needed */
 };

@@ -158,15 +158,15 @@ int upgrade_connect(const struct cluster *cluster, const struct target *target,
 	if (RAND_bytes(nonce, sizeof(nonce)) != 1)
 		return error_msg(err, EIO, "there are no random bytes");
 	EVP_EncodeBlock((uint8_t *)upgrade.key, nonce, sizeof(nonce));
-	if (kube_http_prepare(http, cluster->config, path, 0) < 0)
-		return error_oom(err);
+	r = cluster_prepare(cluster, http, path, 0, err);
+	if (r < 0)
+		return r;
 
 	curl_easy_setopt(http->easy, CURLOPT_CONNECT_ONLY, 1L);
 	curl_easy_setopt(http->easy, CURLOPT_BUFFERSIZE, (long)READ_SIZE);
 	result = curl_easy_perform(http->easy);
 	if (result != CURLE_OK)
-		return error_msg(err, ECONNABORTED, "reach %s: %s", server,
-				 kube_http_cause(http, result));
+		return cluster_unreachable(cluster, http, result, err);
 	if (write_request(&upgrade, server, path, parameters, &request) < 0)
 		return error_oom(err);
 	return send_all(&upgrade, buf_span(&request), err) ?: read_answer(&upgrade, err);
