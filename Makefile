@@ -18,13 +18,15 @@ say = $(if $(V),,@printf '  %-6s %s\n' $1 $@;) mkdir -p $(@D);
 
 # ---- Programs: each is its own folder, plus what it uses of lib/ ----
 
-FOLDERS = agent cli controller node proxy shim
+FOLDERS = agent cli controller gateway node proxy shim
 agent_NAME = sunaba-agent
 agent_LIBS = $(STATIC) $(call libs,libprotobuf-c libseccomp)
 cli_NAME = sunaba
 cli_LIBS = $(call libs,jansson libarchive libcurl yaml-0.1 openssl zlib) $(WSLAY)
 controller_NAME = sunaba-controller
 controller_LIBS = $(call libs,libuv jansson libcares libcurl libidn2 yaml-0.1 openssl)
+gateway_NAME = sunaba-gateway
+gateway_LIBS = $(call libs,libuv jansson libcurl yaml-0.1 openssl zlib) $(WSLAY)
 node_NAME = sunaba-node
 node_LIBS = $(call libs,libuv jansson libprotobuf-c libbpf libcares libseccomp openssl \
 	libcurl libzstd)

@@ -21,7 +21,6 @@ struct caller;
 struct callers;
 
 struct callers *callers_new(struct kube_client *client, const struct settings *settings);
-void callers_free(struct callers *callers);
 
 /* Asks nobody yet. Returns NULL without memory. */
 struct caller *caller_hold(struct callers *callers, struct span token);

@@ -9,11 +9,17 @@
 
 struct directory;
 
-struct directory *directory_new(struct kube_client *client);
+/* Calls `ready` once it has listed everything. */
+struct directory *directory_new(struct kube_client *client, void (*ready)(void *ctx), void *ctx);
 void directory_free(struct directory *directory);
-bool directory_is_ready(const struct directory *directory);
+DEFINE_CLEANUP(struct directory *, directory_free)
 
-/* These accept and return NULL. */
+/* False for a pool's member that nobody has claimed, and once it or its claim is deleted. */
+bool directory_is_in_use(const struct directory *directory, const json_t *sandbox);
+/* Whether it was deleted lately. If an id is neither that nor found, the watch may be behind. */
+bool directory_saw_it_go(const struct directory *directory, const char *id);
+
+/* These accept and return NULL. The first finds only one that is in use. */
 json_t *directory_find(const struct directory *directory, const char *id);
 json_t *directory_sandbox(const struct directory *directory, const char *namespace,
 			  const char *name);

@@ -5,7 +5,6 @@
 #include "lib/tls.h"
 
 int keyring_new(const struct settings *settings, struct keyring **ret, struct error *err);
-void keyring_free(struct keyring *keyring);
 
 /* These lend, until the loop next runs. */
 SSL_CTX *keyring_for_clients(const struct keyring *keyring);

@@ -25,6 +25,8 @@ struct line_handler {
 	void (*ended)(void *ctx, json_t *done, const struct error *failure);
 };
 
+/* Fails as the others would if the sandbox does not run, but dials nothing and wakes nobody. */
+int line_check(const struct request *request, struct error *err);
 /*
  * These lead to the request's sandbox, and fail with EHOSTDOWN unless it runs. They take the JSON,
  * which is a request's fields or a question. What follows may be sent before the line is open.

@@ -11,6 +11,8 @@
 #include "lib/sandbox.h"
 
 #define REQUEST_MAX_JSON (1 << 20)
+/* The SDKs know by these words that the sandbox does not run. */
+#define SANDBOX_NOT_FOUND "the sandbox was not found"
 
 /* How failures are written. */
 enum dialect {
@@ -24,8 +26,8 @@ struct request {
 	struct gateway *gateway;
 	struct http_request head;
 	const char *method, *path; /* the path is as it was sent */
-	json_t *query;	     /* decoded; a name that is repeated has its values joined by commas */
-	const char *address; /* the client's */
+	json_t *query;		   /* as by url_parse_query(); NULL only for a preview */
+	const char *address;	   /* the client's */
 	enum dialect dialect;
 
 	/* What the router has established, as the route asks. */

@@ -9,6 +9,7 @@
 #include "lib/sandbox.h"
 
 #define MAX_CREDENTIAL (8 << 10)
+#define TOKEN_REJECTED "the key or token is wrong, has expired or was revoked"
 
 enum token_purpose {
 	TOKEN_ACCESS, /* for commands and files */

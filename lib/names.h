@@ -14,6 +14,8 @@
 #define NODE_NAME_SUFFIX ".node.sunaba.internal"
 #define GATEWAY_IDENTITY "sunaba-gateway-identity"
 #define GATEWAY_SETTINGS "sunaba-gateway"
+/* An API key is this, and then a token in hexadecimal. Some SDKs insist on that form. */
+#define API_KEY_PREFIX "e2b_"
 #define LEASE "sunaba-controller"
 
 #define LABEL_READY "sunaba.dev/ready"

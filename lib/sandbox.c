@@ -18,10 +18,15 @@ static void write_tag(const char *namespace, char out[TAG_LENGTH + 1])
 
 int sandbox_id(const json_t *sandbox, char out[SANDBOX_ID_SIZE])
 {
+	return sandbox_id_from(kube_namespace(sandbox), kube_uid(sandbox), out);
+}
+
+int sandbox_id_from(const char *namespace, const char *uid, char out[SANDBOX_ID_SIZE])
+{
 	size_t len = TAG_LENGTH;
 
-	write_tag(kube_namespace(sandbox), out);
-	for (const char *c = kube_uid(sandbox); *c; c++) {
+	write_tag(namespace, out);
+	for (const char *c = uid; *c; c++) {
 		if (*c == '-')
 			continue;
 		if (len == SANDBOX_ID_LENGTH)

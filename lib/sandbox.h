@@ -12,6 +12,7 @@
 
 /* Fails if the object has no UID of the usual form. */
 int sandbox_id(const json_t *sandbox, char out[SANDBOX_ID_SIZE]);
+int sandbox_id_from(const char *namespace, const char *uid, char out[SANDBOX_ID_SIZE]);
 bool sandbox_id_is_valid(const char *text);
 /* Whether a valid id has that namespace's tag. */
 bool sandbox_id_is_of(const char *id, const char *namespace);

@@ -15,6 +15,7 @@ from devtools.cluster.programs import CONTAINERD_SUITES, DEFAULT_CONTAINERD
 pytest.register_assert_rewrite("harness")
 
 from harness import Cluster, Namespace, diagnostics  # noqa: E402
+from harness import gateway as gateways  # noqa: E402
 from harness.bucket import Bucket  # noqa: E402
 from harness.kvm import KvmNode  # noqa: E402
 from harness.plane import ControlPlane  # noqa: E402
@@ -61,6 +62,21 @@ def module_ns(cluster, request):
 def shared_ns(cluster):
     """One namespace for the whole run, so that its templates are booted once."""
     yield from _fresh_namespace(cluster, "shared")
+
+
+@pytest.fixture(scope="module")
+def gateway(cluster):
+    """The gateway that is installed. With SUNABA_TEST_OWN_GATEWAY=1, one of this build's."""
+    own = os.environ.get("SUNABA_TEST_OWN_GATEWAY") == "1"
+    with contextlib.ExitStack() as stack:
+        yield (gateways.replica if own else gateways.installed)(stack, cluster)
+
+
+@pytest.fixture
+def start_gateway(cluster):
+    """Starts a further replica with the flags given, for as long as the test runs."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *flags: gateways.replica(stack, cluster, *flags)
 
 
 @pytest.fixture(scope="session")

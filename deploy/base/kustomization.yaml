@@ -7,4 +7,6 @@ resources:
   - rbac.yaml
   - controller.yaml
   - node.yaml
+  - gateway.yaml
+  - users.yaml
   - admission.yaml

@@ -24,6 +24,8 @@ spec:
       labels:
         app.kubernetes.io/name: sunaba-node
         app.kubernetes.io/part-of: sunaba
+        # By this the gateway finds each node's daemon.
+        app.kubernetes.io/component: node
     spec:
       serviceAccountName: sunaba-node
       automountServiceAccountToken: false

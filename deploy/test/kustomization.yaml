@@ -1,11 +1,12 @@
 # Sunaba in the test cluster. `hack/cluster up` imports the images, creates the
-# ConfigMaps sunaba-test-cluster and sunaba-upstream-roots, and applies this.
+# ConfigMaps and the gateway's certificate, and applies this.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - ../base
 images:
   - {name: sunaba-controller, newName: sunaba.test/sunaba-controller, newTag: dev}
+  - {name: sunaba-gateway, newName: sunaba.test/sunaba-gateway, newTag: dev}
   - {name: sunaba-node, newName: sunaba.test/sunaba-node, newTag: dev}
 patches:
   # The accelerator depends on the machine: `up` probes for KVM.
@@ -38,3 +39,13 @@ patches:
       - op: add
         path: /spec/template/spec/containers/0/args
         value: [--host-path-prefixes=/var/lib/volumes/host]
+  - target: {kind: Deployment, name: sunaba-gateway}
+    patch: |-
+      - op: replace
+        path: /spec/replicas
+        value: 1
+      - op: replace
+        path: /spec/strategy
+        value: {type: Recreate}
+      - op: remove
+        path: /spec/template/spec/containers/0/lifecycle

@@ -51,8 +51,8 @@ def system_files(programs: list[Path]) -> oci.Files:
     return files
 
 
-def controller_layers(build: Path) -> dict[str, oci.Files]:
-    program = _built(build / "bin/sunaba-controller")
+def program_layers(build: Path, name: str) -> dict[str, oci.Files]:
+    program = _built(build / "bin" / name)
     return {"system": system_files([program]), "programs": {f"/usr/bin/{program.name}": program}}
 
 
@@ -113,7 +113,8 @@ def main() -> None:
         raise Failure(f"{args.registry!r} is not a registry prefix such as example.com/team")
 
     for name, user, layers in (
-        ("sunaba-controller", UNPRIVILEGED, controller_layers(args.build)),
+        ("sunaba-controller", UNPRIVILEGED, program_layers(args.build, "sunaba-controller")),
+        ("sunaba-gateway", UNPRIVILEGED, program_layers(args.build, "sunaba-gateway")),
         ("sunaba-node", 0, node_layers(args.build)),
     ):
         archive = archive_path(name, args.build)

@@ -15,6 +15,13 @@ int kube_path(char out[KUBE_PATH_SIZE], const struct kube_resource *resource, co
 			  named ? name : "", suffix ? suffix : "");
 }
 
+bool kube_is_name(const char *text)
+{
+	size_t len = strspn(text, "abcdefghijklmnopqrstuvwxyz0123456789.-");
+
+	return len > 0 && len <= 253 && !text[len] && *text != '.' && *text != '-';
+}
+
 const char *kube_namespace(const json_t *object)
 {
 	return json_text(object, "metadata", "namespace") ?: "";

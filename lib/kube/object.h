@@ -15,6 +15,9 @@ struct kube_resource {
 int kube_path(char out[KUBE_PATH_SIZE], const struct kube_resource *resource, const char *namespace,
 	      const char *name, const char *suffix);
 
+/* Whether a namespace or most kinds of object could have it. It is then safe in a path. */
+bool kube_is_name(const char *text);
+
 /* These give "" where the object has none. */
 const char *kube_namespace(const json_t *object);
 const char *kube_name(const json_t *object);

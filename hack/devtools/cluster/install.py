@@ -3,8 +3,9 @@
 import json
 import os
 import subprocess
+from typing import Any
 
-from devtools import images, oci
+from devtools import images, oci, x509
 from devtools.cluster import client, layout
 from devtools.paths import BUILD, CHECKOUT
 from devtools.process import Failure, run, tail, wait_for
@@ -14,7 +15,9 @@ NAMESPACE = "sunaba-system"
 WORKLOADS = {
     "sunaba-controller": "deployment/sunaba-controller",
     "sunaba-node": "daemonset/sunaba-node",
+    "sunaba-gateway": "deployment/sunaba-gateway",
 }
+GATEWAY_TLS = "sunaba-gateway-tls"
 READY_LABEL = "sunaba.dev/ready"
 # A failed probe takes its whole deadline, so the verdict is kept for the cluster's life.
 PROBE_FILE = layout.STATE / "probe.json"
@@ -95,8 +98,27 @@ def _configure(accelerator: str) -> bool:
         *("--ignore-not-found", "--output=jsonpath={.data.accelerator}"),
     )
     client.kubectl("apply", "--filename", CHECKOUT / "deploy/base/namespace.yaml")
-    client.apply(settings, client.config_map(NAMESPACE, "sunaba-upstream-roots", roots))
+    client.apply(
+        settings,
+        client.config_map(NAMESPACE, "sunaba-upstream-roots", roots),
+        client.config_map(NAMESPACE, "sunaba-gateway", {"previewDomain": layout.PREVIEW_DOMAIN}),
+        _gateway_certificate(),
+    )
     return before not in ("", accelerator)
+
+
+def _gateway_certificate() -> dict[str, Any]:
+    pair = x509.KeyPair(layout.PKI / "gateway")
+    if not pair.cert.exists():
+        hosts = ["localhost", "127.0.0.1", layout.NODE.address, f"*.{layout.PREVIEW_DOMAIN}"]
+        x509.issue(pair, layout.ORIGIN_CA, "/CN=gateway", [*hosts, "gateway.example.test"])
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"namespace": NAMESPACE, "name": GATEWAY_TLS},
+        "type": "kubernetes.io/tls",
+        "stringData": {"tls.crt": pair.cert.read_text(), "tls.key": pair.key.read_text()},
+    }
 
 
 def _is_stale(image: oci.Image) -> bool:

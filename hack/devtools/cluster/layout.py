@@ -27,6 +27,8 @@ COREDNS_IMAGE = "sunaba.test/coredns:1"
 BUSYBOX_IMAGE = "sunaba.test/busybox:1"
 TOOLS_IMAGE = "sunaba.test/tools:1"
 
+PREVIEW_DOMAIN = "preview.example.test"
+
 GATEWAY_ADDRESS = "10.0.0.1"
 POD_NETWORK = "10.244.0.0/16"
 SERVICE_NETWORK = "10.96.0.0/16"

@@ -66,7 +66,7 @@ def namespace(name: str) -> dict[str, Any]:
 def _daemon_set(image: oci.Image) -> dict[str, Any]:
     """A copy of the installed one, which the taint keeps away and whose accelerator may differ."""
     spec = client.get("--namespace", install.NAMESPACE, install.WORKLOADS["sunaba-node"])["spec"]
-    labels = {"app.kubernetes.io/name": DAEMON_SET}
+    labels = {"app.kubernetes.io/name": DAEMON_SET, "app.kubernetes.io/component": "node"}
     # The tag never changes, so it takes the image's id to roll a new build out.
     metadata = {"labels": labels, "annotations": {"sunaba.test/image": image.id}}
     pod = spec["template"]["spec"]

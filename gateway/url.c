@@ -1,0 +1,107 @@
+#include "gateway/url.h"
+
+#include "lib/http.h"
+
+#define MAX_PARAMETERS 256
+
+static const char alphabet[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
+
+json_t *url_decode(struct span text, bool plus_is_space)
+{
+	auto_free char *out = malloc(text.len + 1);
+	struct span digits;
+	size_t len = 0;
+	uint32_t c;
+
+	while (out && span_take_be(&text, 1, &c)) {
+		if (c == '+' && plus_is_space) {
+			c = ' ';
+		} else if (c == '%') {
+			if (!span_take(&text, 2, &digits) || http_hex_digit(digits.ptr[0]) < 0 ||
+			    http_hex_digit(digits.ptr[1]) < 0)
+				return NULL;
+			c = http_hex_digit(digits.ptr[0]) * 16 + http_hex_digit(digits.ptr[1]);
+		}
+		if (c == '\0')
+			return NULL;
+		out[len++] = (char)c;
+	}
+	return out ? json_stringn(out, len) : NULL;
+}
+
+static int add_parameter(json_t *parameters, struct span pair)
+{
+	auto_json json_t *name = NULL, *value = NULL;
+	const char *earlier;
+	struct span left;
+
+	if (!span_take_until(&pair, '=', &left))
+		span_take(&pair, pair.len, &left);
+	name = url_decode(left, true);
+	value = url_decode(pair, true);
+	if (!name || !value)
+		return -EINVAL;
+	earlier = json_text(parameters, json_string_value(name));
+	return json_object_set_new(
+		parameters, json_string_value(name),
+		earlier ? json_pack("s++", earlier, ",", json_string_value(value))
+			: json_incref(value));
+}
+
+json_t *url_parse_query(struct span query)
+{
+	auto_json json_t *parameters = json_object();
+	struct span pair;
+
+	for (size_t n = 0; query.len > 0; n++) {
+		if (!span_take_until(&query, '&', &pair))
+			span_take(&query, query.len, &pair);
+		if (n == MAX_PARAMETERS || (pair.len > 0 && add_parameter(parameters, pair) < 0))
+			return NULL;
+	}
+	return take_ptr(&parameters);
+}
+
+int url_base64_encode(struct span bytes, struct buf *out)
+{
+	uint8_t *room = buf_reserve(out, bytes.len * 4 / 3 + 2);
+	unsigned bits = 0, n_bits = 0;
+	size_t len = 0;
+
+	if (!room)
+		return -ENOMEM;
+	for (size_t i = 0; i < bytes.len; i++) {
+		bits = bits << 8 | bytes.ptr[i];
+		for (n_bits += 8; n_bits >= 6; n_bits -= 6)
+			room[len++] = alphabet[bits >> (n_bits - 6) & 0x3f];
+	}
+	if (n_bits > 0)
+		room[len++] = alphabet[bits << (6 - n_bits) & 0x3f];
+	buf_commit(out, len);
+	return 0;
+}
+
+int url_base64_decode(struct span text, struct buf *out)
+{
+	uint8_t *room = buf_reserve(out, text.len + 1);
+	unsigned bits = 0, n_bits = 0;
+	size_t len = 0;
+
+	if (!room)
+		return -ENOMEM;
+	for (size_t i = 0; i < text.len; i++) {
+		const char *digit = memchr(alphabet, text.ptr[i], sizeof(alphabet) - 1);
+
+		if (!digit)
+			return -EINVAL;
+		bits = bits << 6 | (unsigned)(digit - alphabet);
+		n_bits += 6;
+		if (n_bits >= 8)
+			room[len++] = bits >> (n_bits -= 8);
+	}
+	/* Only one text stands for the same bytes. */
+	if (n_bits == 6 || (bits & ((1U << n_bits) - 1)))
+		return -EINVAL;
+	buf_commit(out, len);
+	return 0;
+}

@@ -1,0 +1,11 @@
+/* TCP connections between our programs and their clients, over either family of addresses. */
+#pragma once
+
+#include "lib/ip.h"
+
+/* The address is an IP address. The socket does not block, and may still be connecting. */
+int tcp_connect(const char *address, unsigned port, int *ret_fd);
+/* A peer that vanishes is then noticed within about a minute. */
+void tcp_keep_alive(int fd);
+/* Empty if the peer has gone. */
+void tcp_peer_address(int fd, char out[INET6_ADDRSTRLEN]);
