@@ -70,8 +70,9 @@ static void free_handle(uv_handle_t *handle)
 static void on_poll(uv_poll_t *handle, int status, int ready)
 {
 	struct watch *watch = (struct watch *)handle;
-	unsigned events =
-		(ready & UV_READABLE ? WATCH_READ : 0) | (ready & UV_WRITABLE ? WATCH_WRITE : 0);
+	unsigned events = (ready & UV_READABLE ? WATCH_READ : 0) |
+			  (ready & UV_WRITABLE ? WATCH_WRITE : 0) |
+			  (ready & UV_DISCONNECT ? WATCH_HANGUP : 0);
 
 	/* libuv stops a handle on POLLERR. Undo that: the owner decides what an error means. */
 	if (status < 0) {
@@ -104,8 +105,9 @@ struct watch *watch_new(int fd, watch_fn *fn, void *ctx)
 
 void watch_set(struct watch *watch, unsigned events)
 {
-	int wanted =
-		(events & WATCH_READ ? UV_READABLE : 0) | (events & WATCH_WRITE ? UV_WRITABLE : 0);
+	int wanted = (events & WATCH_READ ? UV_READABLE : 0) |
+		     (events & WATCH_WRITE ? UV_WRITABLE : 0) |
+		     (events & WATCH_HANGUP ? UV_DISCONNECT : 0);
 
 	if (events == watch->events)
 		return;

@@ -20,7 +20,8 @@ void loop_settle(void);
 
 enum {
 	WATCH_READ = 1,
-	WATCH_WRITE = 2
+	WATCH_WRITE = 2,
+	WATCH_HANGUP = 4 /* a socket's peer has ended its stream, which may yet be unread */
 };
 
 /*

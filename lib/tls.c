@@ -3,6 +3,8 @@
 #include "lib/loop.h"
 
 #include <openssl/err.h>
+#include <openssl/pem.h>
+#include <openssl/x509v3.h>
 
 const char *tls_reason(void)
 {
@@ -66,6 +68,36 @@ static bool tls_pending(void *ssl)
 static void tls_free(void *ssl)
 {
 	SSL_free(ssl);
+}
+
+/* OpenSSL lets a certificate that names no usage serve for any. */
+static int demand_usage(int ok, X509_STORE_CTX *chain)
+{
+	if (!ok || X509_get_extension_flags(X509_STORE_CTX_get0_cert(chain)) & EXFLAG_XKUSAGE)
+		return ok;
+	X509_STORE_CTX_set_error(chain, X509_V_ERR_INVALID_PURPOSE);
+	return false;
+}
+
+int tls_serve_one_client(X509 *certificate, EVP_PKEY *key, struct span root, const char *client,
+			 SSL_CTX **ret, struct error *err)
+{
+	auto_with(SSL_CTX_free) SSL_CTX *tls = SSL_CTX_new(TLS_server_method());
+	auto_with(BIO_free) BIO *in = BIO_new_mem_buf(root.ptr, (int)root.len);
+	auto_with(X509_free) X509 *anchor = in ? PEM_read_bio_X509(in, NULL, NULL, "") : NULL;
+
+	if (!tls || !anchor || !X509_STORE_add_cert(SSL_CTX_get_cert_store(tls), anchor) ||
+	    !SSL_CTX_use_certificate(tls, certificate) || !SSL_CTX_use_PrivateKey(tls, key) ||
+	    !SSL_CTX_set_num_tickets(tls, 0) ||
+	    !X509_VERIFY_PARAM_set1_host(SSL_CTX_get0_param(tls), client, 0))
+		return tls_error(err, "set up TLS");
+	X509_VERIFY_PARAM_set_hostflags(SSL_CTX_get0_param(tls),
+					X509_CHECK_FLAG_NEVER_CHECK_SUBJECT |
+						X509_CHECK_FLAG_NO_WILDCARDS);
+	SSL_CTX_set_verify(tls, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, demand_usage);
+	SSL_CTX_set_mode(tls, SSL_MODE_NO_AUTO_CHAIN | SSL_MODE_RELEASE_BUFFERS);
+	*ret = take_ptr(&tls);
+	return 0;
 }
 
 static int start(struct stream *stream, SSL_CTX *context, const char *name, struct error *err)

@@ -15,6 +15,10 @@ DEFINE_CLEANUP(X509 *, X509_free)
 #define tls_error(err, ...) error_with(err, EPROTO, tls_reason(), __VA_ARGS__)
 const char *tls_reason(void);
 
+/* A server's context that demands a client's certificate for that name, under that root in PEM. */
+int tls_serve_one_client(X509 *certificate, EVP_PKEY *key, struct span root, const char *client,
+			 SSL_CTX **ret, struct error *err);
+
 /* The handshake happens by itself; what is written meanwhile waits for it. */
 int tls_accept(struct stream *stream, SSL_CTX *context, struct error *err);
 /* Demands a certificate for the name, under the context's roots. */

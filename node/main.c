@@ -3,6 +3,7 @@
 #include "lib/log.h"
 #include "lib/loop.h"
 #include "lib/paths.h"
+#include "lib/session.h"
 #include "lib/text.h"
 #include "lib/upstream_proxy.h"
 #include "node/addresses.h"
@@ -12,6 +13,7 @@
 #include "node/image.h"
 #include "node/inquiry.h"
 #include "node/install.h"
+#include "node/lines.h"
 #include "node/plans.h"
 #include "node/ready.h"
 #include "node/runtime.h"
@@ -37,6 +39,7 @@ static void on_synced(void)
 {
 	struct error err;
 
+	lines_open();
 	if (ready_announce(ready_port, &err) < 0)
 		log_error("%s", err.message);
 }
@@ -171,10 +174,13 @@ static int serve(struct error *err)
 	snapshot_settings.status_changed = uplink_send_status;
 	if ((r = plans_init(shims_plan_changed, err)) < 0 || (r = snapshots_start(err)) < 0 ||
 	    (r = runtime_start(&runtime, err)) < 0 || (r = collector_start(err)) < 0 ||
-	    (r = shims_start(uplink_send_applied, err)) < 0 || (r = uplink_start(&uplink, err)) < 0)
+	    (r = shims_start(uplink_send_applied, err)) < 0 ||
+	    (r = lines_start(SESSION_NODE_PORT, shims_offer_line, err)) < 0 ||
+	    (r = uplink_start(&uplink, err)) < 0)
 		return r;
 
 	loop_run();
+	lines_stop();
 	shims_stop();
 	gates_stop();
 	scribe_stop();

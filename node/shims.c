@@ -4,20 +4,25 @@
 #include "lib/listener.h"
 #include "lib/log.h"
 #include "lib/paths.h"
+#include "lib/session.h"
 #include "lib/text.h"
 #include "node/gate.h"
 #include "node/plans.h"
+#include "node/questions.h"
 #include "node/runtime.h"
 #include "node/snapshot/snapshots.h"
 
 #include <utlist.h>
 
 #define MAX_INDEX 0x7fffffff
+/* Well short of the number of unread descriptors at which its link, and so its egress, ends. */
+#define MAX_BACKLOG_FOR_LINES (32 << 10)
 
-/* A call that waits for a store. */
+/* A call that waits for a store, or for the answer to a question. */
 struct request {
 	struct shim *shim;
 	json_int_t id;
+	struct question *question;
 	struct request *prev, *next;
 };
 
@@ -33,6 +38,7 @@ struct shim {
 	json_int_t applied;   /* the generation in force at the gate */
 	json_int_t confirmed; /* the last that the shim has taken in */
 	bool confirms;	      /* a shim from before an upgrade may not */
+	bool takes_lines;
 	struct request *requests;
 	struct shim *prev, *next;
 };
@@ -61,9 +67,21 @@ static void report_if_applied(const char *uid)
 	on_applied(plan);
 }
 
+static struct request *request_new(struct shim *shim, json_int_t id)
+{
+	struct request *request = malloc(sizeof(*request));
+
+	if (!request)
+		return NULL;
+	*request = (struct request){ .shim = shim, .id = id };
+	DL_APPEND(shim->requests, request);
+	return request;
+}
+
 static void request_free(struct request *request)
 {
 	runtime_cancel(request);
+	question_cancel(request->question);
 	DL_DELETE(request->shim->requests, request);
 	free(request);
 }
@@ -175,6 +193,7 @@ static int attach(struct shim *shim, struct message *message, struct error *err)
 	shim->uid = take_ptr(&copy);
 	shim->index = index;
 	shim->confirms = json_flag(message->body, "confirms");
+	shim->takes_lines = json_flag(message->body, "lines");
 	shim->attach_id = message->id;
 	apply(shim);
 	return 0;
@@ -201,16 +220,44 @@ static int fetch(struct shim *shim, struct message *message, struct error *err)
 		return error_msg(err, EINVAL, "no mount namespace came with the layers");
 	if (!image && !shim->plan)
 		return error_msg(err, EINVAL, "the pod has no plan yet");
-	request = malloc(sizeof(*request));
+	request = request_new(shim, message->id);
 	if (!request)
 		return error_oom(err);
-	*request = (struct request){ .shim = shim, .id = message->id };
-	DL_APPEND(shim->requests, request);
 	if (image)
 		runtime_get_image(json_at(message->body, "layers"), message->fds[0], on_stored,
 				  request);
 	else
 		runtime_get_template(shim->plan, on_stored, request);
+	return 0;
+}
+
+static void on_answered(void *ctx, json_t *answer, const struct error *failure)
+{
+	struct request *request = ctx;
+
+	request->question = NULL;
+	channel_reply(request->shim->channel, request->id,
+		      failure ? json_pack("{so}", "failed", session_failure_fields(failure))
+			      : json_pack("{sO}", "answer", answer),
+		      NULL, 0);
+	request_free(request);
+}
+
+static int ask(struct shim *shim, const struct message *message, struct error *err)
+{
+	static const struct error no_plan = { EAGAIN, "the node has no plan for this pod now" };
+	auto_json json_t *asked = json_loads(json_text(message->body, "question") ?: "",
+					     JSON_REJECT_DUPLICATES, NULL);
+	const json_t *plan = shim->fixed_plan ?: plans_get(shim->uid ?: "");
+	struct request *request = request_new(shim, message->id);
+	struct error why;
+
+	if (!request)
+		return error_oom(err);
+	if (!plan)
+		on_answered(request, NULL, &no_plan);
+	else if (question_start(plan, asked, on_answered, request, &request->question, &why) < 0)
+		on_answered(request, NULL, &why);
 	return 0;
 }
 
@@ -230,6 +277,8 @@ static int on_message(void *ctx, struct message *message, UNUSED struct error *e
 		r = attach(shim, message, &failure);
 	else if (text_equal(message->type, "template") || text_equal(message->type, "image"))
 		r = fetch(shim, message, &failure);
+	else if (text_equal(message->type, "ask"))
+		r = ask(shim, message, &failure);
 	else
 		r = error_msg(&failure, ENOSYS, "this node has no call \"%s\"", message->type);
 	if (r < 0)
@@ -283,4 +332,27 @@ void shims_set_trust(json_t *root)
 {
 	json_decref(trust);
 	trust = json_incref(root);
+}
+
+int shims_offer_line(const char *uid, json_t *body, int fd, struct error *err)
+{
+	auto_json json_t *fields = body;
+	struct shim *shim, *newest = NULL;
+
+	DL_FOREACH(shims, shim) {
+		if (text_equal(shim->uid, uid))
+			newest = shim;
+	}
+	if (!fields)
+		return error_oom(err);
+	if (!newest)
+		return error_msg(err, EHOSTDOWN, "the sandbox is not running");
+	if (!newest->takes_lines)
+		return error_msg(err, ENOSYS,
+				 "this sandbox was started by a release without sessions: use "
+				 "kubectl exec, or make a new sandbox");
+	if (stream_queued(channel_stream(newest->channel)) > MAX_BACKLOG_FOR_LINES)
+		return error_msg(err, EAGAIN, "the sandbox's shim is not keeping up");
+	channel_send(newest->channel, "line", take_ptr(&fields), &fd, 1);
+	return 0;
 }

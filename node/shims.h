@@ -11,3 +11,5 @@ void shims_stop(void);
 /* The root that guests are to trust, as a JSON string. */
 void shims_set_trust(json_t *root);
 void shims_plan_changed(const char *uid);
+/* A lines_offer_fn. */
+int shims_offer_line(const char *uid, json_t *body, int fd, struct error *err);

@@ -16,6 +16,7 @@
 #include "node/addresses.h"
 #include "node/dial.h"
 #include "node/gate.h"
+#include "node/lines.h"
 #include "node/plans.h"
 #include "node/runtime.h"
 #include "node/shims.h"
@@ -145,6 +146,9 @@ static int on_message(void *ctx, struct message *message, struct error *err)
 	if (text_equal(type, "authority")) {
 		gates_set_authority(message->body);
 		shims_set_trust(json_at(message->body, "root"));
+	} else if (text_equal(type, "identity")) {
+		if (lines_set_identity(message->body, &failure) < 0)
+			log_error("%s", failure.message);
 	} else if (text_equal(type, "cluster")) {
 		addresses_set_cluster(message->body);
 		gates_reconfigure();

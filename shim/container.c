@@ -7,9 +7,11 @@
 
 #include "lib/oci.h"
 #include "lib/proto/sunaba_snapshots.pb-c.h"
+#include "lib/session.h"
 #include "lib/ttrpc_wire.h"
 #include "shim/adoption.h"
 #include "shim/alone.h"
+#include "shim/ask.h"
 #include "shim/bundle.h"
 #include "shim/capture.h"
 #include "shim/disk_images.h"
@@ -17,6 +19,7 @@
 #include "shim/layers.h"
 #include "shim/restore.h"
 #include "shim/roster.h"
+#include "shim/session.h"
 #include "shim/settings.h"
 #include "shim/volumes.h"
 
@@ -59,6 +62,8 @@ void container_free(struct container *container)
 		ttrpc_fail(container->creating, &deleted);
 	while (container->execs)
 		container_remove_exec(container, container->execs);
+	if (first)
+		sessions_end(first->pod, first->id, "the container has stopped");
 	if (container->in_guest) {
 		request.container_id = first->id;
 		guest_tell(first->pod->guest, "RemoveContainer", &request);
@@ -72,6 +77,7 @@ void container_free(struct container *container)
 		pod_stop(first->pod, NULL);
 	process_free(first);
 	DL_DELETE(*container->list, container);
+	json_decref(container->process);
 	free(container->name);
 	free(container->bundle);
 	free(container);
@@ -319,6 +325,7 @@ static int begin(struct container *container, const Task__CreateRequest *request
 		return r;
 	container->first_memory_limit = json_int(config, "linux", "resources", "memory", "limit");
 	container->config = json_incref(config);
+	container->process = json_deep_copy(json_at(config, "process"));
 	container->retry = timer_new(create_in_guest, container);
 	container->plan_wait = timer_new(await_turn, container);
 	if (!container->retry || !container->plan_wait)
@@ -405,11 +412,23 @@ static int start_exec(struct container *container, struct process *exec, struct 
 	return 0;
 }
 
+static int start_ask(struct process *exec, struct ttrpc_call *call, struct error *err)
+{
+	int r = process_start_detached(exec, call, err);
+
+	if (r == 0)
+		ask_start(exec);
+	return r;
+}
+
 int container_start(struct container *container, struct process *process, struct ttrpc_call *call,
 		    struct error *err)
 {
 	if (container->creating)
 		return error_msg(err, EBUSY, "container %s is being created", container->first->id);
+	/* An exec that the shim has answered itself has no spec left. */
+	if (process->kind == PROCESS_EXEC && (!process->spec || process_runs(process, ASK_COMMAND)))
+		return start_ask(process, call, err);
 	if (process->kind == PROCESS_EXEC)
 		return start_exec(container, process, call, err);
 	return container->adoption ? adoption_start(container->adoption, call, err)
@@ -487,6 +506,7 @@ void container_end(struct container *container, uint32_t exit_status)
 	struct process *exec;
 
 	adoption_free(take_ptr(&container->adoption));
+	sessions_end(container->first->pod, container->first->id, "the container has stopped");
 	DL_FOREACH(container->execs, exec)
 		process_end(exec, exit_status);
 	process_end(container->first, exit_status);

@@ -11,6 +11,7 @@ struct container {
 	char *bundle;
 	char *name; /* in the pod's spec, or else its id */
 	struct process *first, *execs;
+	json_t *process; /* as configured, and so without placeholders */
 
 	/* Until it has been created */
 	struct ttrpc_call *creating;

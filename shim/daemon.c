@@ -2,6 +2,7 @@
 
 #include "lib/listener.h"
 #include "lib/log.h"
+#include "shim/line.h"
 #include "shim/task.h"
 
 #include <signal.h>
@@ -94,6 +95,11 @@ static void on_pod_stopped(UNUSED void *ctx, const struct error *failure)
 	quit_if_clean();
 }
 
+static void on_line(UNUSED void *ctx, struct message *message)
+{
+	line_serve(&shim.tasks.pod, shim.tasks.containers, message);
+}
+
 /* That is no reason to exit: containerd restarts. */
 static void on_client_closed(void *ctx, UNUSED const struct error *why)
 {
@@ -133,7 +139,8 @@ int daemon_run(const struct daemon_config *config, struct error *err)
 				       .id = config->sandbox_id,
 				       .started = on_pod_started,
 				       .expired = on_pod_expired,
-				       .stopped = on_pod_stopped };
+				       .stopped = on_pod_stopped,
+				       .line = on_line };
 	shim.tasks.shut_down = leave;
 	shim.socket_path = config->socket_path;
 

@@ -49,7 +49,7 @@ struct input {
 struct fifos {
 	struct guest *guest;
 	char *container_id, *exec_id;
-	bool terminal, finished, redirected;
+	bool terminal, finished, redirected, answered;
 	struct input input;
 	struct output outputs[2];
 };
@@ -409,12 +409,25 @@ void fifos_explain_end(struct fifos *fifos, const char *cause)
 			   fifos->terminal ? "\r\nsunaba: %s\r\n" : "sunaba: %s\n", cause);
 }
 
+void fifos_answer(struct fifos *fifos, struct span output, const char *complaint)
+{
+	fifos->answered = true;
+	buf_append(&fifos->outputs[0].chunk, output);
+	if (complaint)
+		fifos_explain_end(fifos, complaint);
+	for (size_t i = 0; i < ARRAY_SIZE(fifos->outputs); i++) {
+		fifos->outputs[i].last = true;
+		if (fifos->outputs[i].open)
+			output_write(&fifos->outputs[i], 0);
+	}
+}
+
 void fifos_finish(struct fifos *fifos)
 {
 	fifos->finished = true;
 	input_close(&fifos->input);
 	for (size_t i = 0; i < ARRAY_SIZE(fifos->outputs); i++) {
-		if (!fifos->guest)
+		if (!fifos->guest && !fifos->answered)
 			output_close(&fifos->outputs[i]);
 		else if (fifos->outputs[i].reading)
 			start_waiting(&fifos->outputs[i]);

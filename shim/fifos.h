@@ -19,6 +19,8 @@ int fifos_redirect(struct fifos *fifos, const int fds[2], struct error *err);
 /* The process exists in the guest. Borrows the ids. */
 void fifos_start(struct fifos *fifos, struct guest *guest, const char *container_id,
 		 const char *exec_id);
+/* In place of that: this is all of its output, and any complaint a line of standard error. */
+void fifos_answer(struct fifos *fifos, struct span output, const char *complaint);
 /* Standard input ends after what is in the fifo, once its writer has gone. */
 void fifos_close_input(struct fifos *fifos);
 /* Whether a container's output waits in a fifo for containerd. */

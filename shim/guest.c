@@ -196,6 +196,15 @@ int guest_call(struct guest *guest, const char *method, const void *request, uns
 			  method, request, timeout_ms, fn, ctx, err);
 }
 
+int guest_call_in_bulk(struct guest *guest, const char *method, const void *request,
+		       unsigned timeout_ms, ttrpc_reply_fn *fn, void *ctx, struct error *err)
+{
+	if (guest->wanted)
+		guest->wanted(guest->holder);
+	return ttrpc_call(guest->bulk, service_of(method), method, request, timeout_ms, fn, ctx,
+			  err);
+}
+
 void guest_hold(struct guest *guest, void (*wanted)(void *ctx), void *ctx)
 {
 	guest->wanted = wanted;

@@ -25,6 +25,9 @@ void guest_free(struct guest *guest);
 /* As ttrpc_call(). The method decides the service and the port. Calls on one port keep order. */
 int guest_call(struct guest *guest, const char *method, const void *request, unsigned timeout_ms,
 	       ttrpc_reply_fn *fn, void *ctx, struct error *err);
+/* The same, but in order with the calls for a process's streams. Not for Kata's agent. */
+int guest_call_in_bulk(struct guest *guest, const char *method, const void *request,
+		       unsigned timeout_ms, ttrpc_reply_fn *fn, void *ctx, struct error *err);
 /* A call whose outcome changes nothing here. */
 void guest_tell(struct guest *guest, const char *method, const void *request);
 void guest_cancel(struct guest *guest, const void *ctx);

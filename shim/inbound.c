@@ -232,6 +232,11 @@ void inbound_set_dormant(struct inbound *inbound, bool dormant, void (*wake)(voi
 	inbound_udp_release(inbound->udp);
 }
 
+void inbound_forward(struct inbound *inbound, int client, uint16_t port, inbound_greet_fn *greet)
+{
+	inbound_tcp_forward(inbound->tcp, client, port, greet);
+}
+
 struct inbound_usage inbound_usage(const struct inbound *inbound)
 {
 	return (struct inbound_usage){

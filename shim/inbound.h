@@ -28,6 +28,11 @@ void inbound_follow_plan(struct inbound *inbound, const json_t *plan);
 void inbound_set_dormant(struct inbound *inbound, bool dormant, void (*wake)(void *ctx), void *ctx);
 void inbound_free(struct inbound *inbound);
 
+/* Tells a client, before any byte of the server's, whether it is connected. */
+typedef void inbound_greet_fn(int client, const struct error *failure);
+/* Relays a stream socket, which it takes, as it would a port-forward. */
+void inbound_forward(struct inbound *inbound, int client, uint16_t port, inbound_greet_fn *greet);
+
 struct inbound_usage inbound_usage(const struct inbound *inbound);
 /* fn, which may be NULL, is called whenever a connection has begun or ended. */
 void inbound_observe(struct inbound *inbound, void (*fn)(void *ctx), void *ctx);

@@ -29,8 +29,9 @@ struct connection {
 	uint32_t client_address;
 	uint16_t port;
 	enum dial_address target;
-	int client;	 /* unless the screen or the bridge has it */
-	struct buf said; /* to the screen */
+	int client;		 /* unless the screen or the bridge has it */
+	struct buf said;	 /* to the screen */
+	inbound_greet_fn *greet; /* until it has been called, if the client came by a line */
 	struct witness witness;
 	bool witnessed;
 	/* It has one of these at a time, in this order. The first two only if the guest is away. */
@@ -58,11 +59,28 @@ static void tell_observer(const struct inbound_site *site)
 		site->observer(site->observer_ctx);
 }
 
+static void greet_client(struct connection *connection, int result)
+{
+	inbound_greet_fn *greet = take_ptr(&connection->greet);
+	struct error why;
+
+	if (!greet)
+		return;
+	if (result == -ECONNREFUSED)
+		error_msg(&why, result, "nothing listens on port %u", connection->port);
+	else if (result == -EAGAIN)
+		error_msg(&why, result, "the sandbox has as many connections as it may");
+	else if (result < 0)
+		error_set(&why, result, "connect to port %u", connection->port);
+	greet(connection->client, result < 0 ? &why : NULL);
+}
+
 static void connection_free(void *ctx)
 {
 	struct connection *connection = ctx;
 	struct inbound_tcp *tcp = connection->tcp;
 
+	greet_client(connection, -EHOSTDOWN);
 	DL_DELETE(tcp->connections, connection);
 	tcp->n_connections--;
 	tcp->n_forwards -= connection->target == DIAL_LOOPBACK;
@@ -115,6 +133,7 @@ static void on_dialled(void *ctx, int server)
 	struct span said = buf_span(&connection->said);
 
 	dial_free(take_ptr(&connection->dial));
+	greet_client(connection, server);
 	/* The screen reads less than a new socket's buffer holds. */
 	if (server >= 0 && said.len > 0 &&
 	    send(server, said.ptr, said.len, MSG_NOSIGNAL) != (ssize_t)said.len)
@@ -222,29 +241,39 @@ static bool admit(struct connection *connection, uint32_t dialled_address)
 	return false;
 }
 
-static void connection_start(struct inbound_tcp *tcp, int client, struct endpoint peer)
+static void connection_start(struct inbound_tcp *tcp, int client, uint32_t client_address,
+			     struct endpoint dialled, inbound_greet_fn *greet)
 {
 	struct connection *connection = malloc(sizeof(*connection));
-	struct endpoint local = inet_local(client);
-	bool forward = inet_is_loopback(local.address) && inet_is_loopback(peer.address);
+	bool forward = inet_is_loopback(dialled.address) && inet_is_loopback(client_address);
 
 	if (!connection) {
 		inet_reset(client);
 		return;
 	}
 	*connection = (struct connection){ .tcp = tcp,
-					   .client_address = peer.address,
-					   .port = local.port,
+					   .client_address = client_address,
+					   .port = dialled.port,
 					   .target = forward ? DIAL_LOOPBACK : DIAL_POD_IP,
-					   .client = client };
+					   .client = client,
+					   .greet = greet };
 	DL_APPEND(tcp->connections, connection);
 	tcp->n_connections++;
 	tcp->n_forwards += forward;
 	tell_observer(tcp->site);
-	if (admit(connection, local.address))
+	if (admit(connection, dialled.address)) {
 		receive(connection);
-	else
-		connection_free(connection);
+		return;
+	}
+	greet_client(connection, -EAGAIN);
+	connection_free(connection);
+}
+
+void inbound_tcp_forward(struct inbound_tcp *tcp, int client, uint16_t port,
+			 inbound_greet_fn *greet)
+{
+	connection_start(tcp, client, INADDR_LOOPBACK, (struct endpoint){ INADDR_LOOPBACK, port },
+			 greet);
 }
 
 static void on_client(void *ctx, UNUSED uint32_t events)
@@ -254,7 +283,7 @@ static void on_client(void *ctx, UNUSED uint32_t events)
 	int fd = inet_accept(tcp->listener.fd, &peer);
 
 	if (fd >= 0) {
-		connection_start(tcp, fd, peer);
+		connection_start(tcp, fd, peer.address, inet_local(fd), NULL);
 	} else if (fd != -EAGAIN && fd != -ECONNABORTED) {
 		paced_set(&tcp->listener, 0);
 		timer_start(tcp->pause, PAUSE_MS);

@@ -162,9 +162,10 @@ static int attach(struct node_link *link, struct error *err)
 	if (!link->channel)
 		return error_oom(err);
 	r = channel_call(link->channel, "attach",
-			 json_pack("{ss si sb sO* ss*}", "uid", link->uid, "index",
-				   link->network->index, "confirms", true, "fixedPlan",
-				   settings_fixed_plan(), "held", link->handler->held(link->ctx)),
+			 json_pack("{ss si sb sb sO* ss*}", "uid", link->uid, "index",
+				   link->network->index, "confirms", true, "lines", true,
+				   "fixedPlan", settings_fixed_plan(), "held",
+				   link->handler->held(link->ctx)),
 			 link->network->fds, ATTACHMENT_FDS, on_attached, link);
 	if (r < 0)
 		return error_set(err, r, "attach");
@@ -243,12 +244,26 @@ int node_link_fetch(struct node_link *link, const char *type, json_t *body, int 
 	return 0;
 }
 
+int node_link_call(struct node_link *link, const char *type, json_t *body, channel_reply_fn *fn,
+		   void *ctx, struct error *err)
+{
+	auto_json json_t *fields = body;
+
+	if (!link || !link->attached)
+		return error_msg(err, EAGAIN, "the node daemon is away; try again shortly");
+	if (!fields || channel_call(link->channel, type, take_ptr(&fields), NULL, 0, fn, ctx) < 0)
+		return error_oom(err);
+	return 0;
+}
+
 void node_link_cancel(struct node_link *link, const void *ctx)
 {
 	struct fetch *fetch, *next;
 
 	if (!link)
 		return;
+	if (link->channel)
+		channel_cancel(link->channel, ctx);
 	DL_FOREACH_SAFE(link->fetches, fetch, next) {
 		if (fetch->ctx == ctx)
 			fetch_free(fetch);

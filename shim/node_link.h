@@ -11,7 +11,7 @@ struct node_link_handler {
 	/* The body of a message with "plan", and the first time with "trust". */
 	void (*plan)(void *ctx, const json_t *body);
 	/* Any other message. A negative errno refuses a call. */
-	int (*message)(void *ctx, const struct message *message, struct error *err);
+	int (*message)(void *ctx, struct message *message, struct error *err);
 	/* The node's open calls can no longer be answered. */
 	void (*lost)(void *ctx);
 	/* The snapshot that the VM is stopped for, or NULL. */
@@ -39,6 +39,10 @@ const char *node_link_trouble(const struct node_link *link);
  */
 int node_link_fetch(struct node_link *link, const char *type, json_t *body, int fd,
 		    node_fetch_fn *fn, void *ctx, struct error *err);
+/* As channel_call(), once only. It fails with EAGAIN while the node is away. */
+int node_link_call(struct node_link *link, const char *type, json_t *body, channel_reply_fn *fn,
+		   void *ctx, struct error *err);
+/* Either kind. */
 void node_link_cancel(struct node_link *link, const void *ctx);
 
 /* These accept NULL, and do nothing while the node is away. The first takes the body. */

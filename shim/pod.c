@@ -28,6 +28,7 @@
 #include "shim/inbound.h"
 #include "shim/lifetime.h"
 #include "shim/restore.h"
+#include "shim/session.h"
 #include "shim/settings.h"
 #include "shim/setup.h"
 #include "shim/share.h"
@@ -75,6 +76,7 @@ void pod_stop(struct pod *pod, const struct error *failure)
 	pod->state = POD_STOPPING;
 	if (failure)
 		pod->failure = *failure;
+	sessions_end(pod, NULL, (failure ?: &asked)->message);
 	if (pod->vmm)
 		vmm_kill(pod->vmm, failure ? failure : &asked);
 	else
@@ -356,13 +358,18 @@ static void on_plan(void *ctx, const json_t *body)
 		pod_stop(pod, &err);
 }
 
-static int on_node_message(void *pod, const struct message *message, struct error *err)
+static int on_node_message(void *ctx, struct message *message, struct error *err)
 {
+	struct pod *pod = ctx;
+
 	if (text_equal(message->type, "capture") && message->id)
 		return snapshot_take(pod, message, err);
-	if (!text_equal(message->type, "verdict"))
+	if (text_equal(message->type, "line"))
+		pod->line(pod->ctx, message);
+	else if (text_equal(message->type, "verdict"))
+		snapshot_judge(pod, message->body);
+	else
 		return error_msg(err, ENOSYS, "this shim has no such call");
-	snapshot_judge(pod, message->body);
 	return 0;
 }
 

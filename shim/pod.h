@@ -25,6 +25,8 @@ struct pod {
 	void (*expired)(void *ctx, const struct error *why);
 	/* Nothing is left on the node. failure is NULL if the stop was asked for. */
 	void (*stopped)(void *ctx, const struct error *failure);
+	/* The node's message `line`. */
+	void (*line)(void *ctx, struct message *message);
 	void *ctx;
 
 	enum pod_state state;
@@ -49,7 +51,8 @@ struct pod {
 	struct snapshot snapshot;
 	struct presence presence;
 	struct idle *idle;
-	unsigned n_commands; /* the execs that run, other than kubelet's own */
+	struct session *sessions; /* the gateway's */
+	unsigned n_commands;	  /* those, and the execs that run, other than kubelet's own */
 
 	/* Private */
 	struct lifetime *lifetime;

@@ -1,10 +1,12 @@
 #include "shim/process.h"
 
 #include "lib/clock.h"
+#include "lib/session.h"
 #include "lib/ttrpc_wire.h"
 #include "shim/idle.h"
 #include "shim/logger.h"
 #include "shim/roster.h"
+#include "shim/session.h"
 #include "shim/timeout.h"
 #include "shim/volumes.h"
 
@@ -21,6 +23,12 @@ struct waiter {
 	struct ttrpc_call *call;
 	struct waiter *prev, *next;
 };
+
+bool process_runs(const struct process *process, const char *program)
+{
+	return process->spec && process->spec->n_args > 0 &&
+	       text_equal(process->spec->args[0], program);
+}
 
 void reply_with_pid(const struct process *process, struct ttrpc_call *call)
 {
@@ -148,6 +156,7 @@ void process_end(struct process *process, uint32_t exit_status)
 		process->exit_status = exit_status;
 	process->exited_at = timestamp_now();
 	guest_cancel(process->pod->guest, process);
+	node_link_cancel(process->pod->node, process);
 	events_cancel(process);
 	volumes_cancel(process->pod->volumes, process);
 	timer_free(take_ptr(&process->kill_deadline));
@@ -243,7 +252,7 @@ void process_announce(struct process *process)
 
 static void send_size(struct process *process)
 {
-	if (process_is_live(process) && process->size.row > 0)
+	if (process_is_live(process) && !process->detached && process->size.row > 0)
 		guest_tell(process->pod->guest, "TtyWinResize", &process->size);
 }
 
@@ -274,6 +283,21 @@ void process_pretend(struct process *process, uint32_t exit_status)
 	process_end(process, exit_status);
 }
 
+void process_answer(struct process *process, struct span output, const char *complaint)
+{
+	fifos_answer(process->fifos, output, complaint);
+	process_pretend(process, complaint ? EXIT_FAILURE : EXIT_SUCCESS);
+}
+
+/* In the session's own terms, so that its client can tell this from any other failure. */
+static void refuse_session(struct process *process, const struct error *why)
+{
+	auto_buf struct buf frame = { 0 };
+
+	session_append_message(&frame, "failed", session_failure_fields(why));
+	process_answer(process, buf_span(&frame), why->message);
+}
+
 static void on_started(void *ctx, UNUSED const void *response, const struct error *failure)
 {
 	struct process *process = ctx;
@@ -281,6 +305,10 @@ static void on_started(void *ctx, UNUSED const void *response, const struct erro
 
 	if (!failure) {
 		process_attach(process);
+		return;
+	}
+	if (process_runs(process, SESSION_COMMAND) && session_is_unknown(failure, &err)) {
+		refuse_session(process, &err);
 		return;
 	}
 	/* It may yet start, and nobody would know. */
@@ -307,7 +335,9 @@ static int prepare_timeout(struct process *process, struct error *err)
 {
 	json_t *terms = json_at(process->pod->limits, "commands");
 
-	if (process->kind != PROCESS_EXEC || process->timeout || !timeout_for(terms, process->spec))
+	/* A session's agent applies the timeout to each of its commands. */
+	if (process->kind != PROCESS_EXEC || process->timeout ||
+	    process_runs(process, SESSION_COMMAND) || !timeout_for(terms, process->spec))
 		return 0;
 	process->timeout = timer_new(on_timeout, process);
 	if (!process->timeout)
@@ -356,6 +386,10 @@ void process_launch(struct process *process)
 	}
 	if (process->errand == ERRAND_PRE_STOP && defer_stop(process))
 		return;
+	if (process_runs(process, SESSION_COMMAND) && session_check_agent(&err) < 0) {
+		refuse_session(process, &err);
+		return;
+	}
 	process->detached = false;
 	presence_stay(process->pod);
 	if (start_in_guest(process, &err) < 0)

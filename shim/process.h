@@ -77,6 +77,8 @@ void process_announce(struct process *process);
 void process_attach(struct process *process);
 /* The same, and it ends at once with that status. */
 void process_pretend(struct process *process, uint32_t exit_status);
+/* Ends one whose streams the guest has never had: with 0, or with a complaint and 1. */
+void process_answer(struct process *process, struct span output, const char *complaint);
 
 /* Does not wait for any save. */
 void process_kill(struct process *process);
@@ -92,6 +94,9 @@ static inline bool process_is_live(const struct process *process)
 {
 	return process->status == TASK__STATUS__RUNNING || process->status == TASK__STATUS__PAUSED;
 }
+
+/* Whether it is an exec of that program. */
+bool process_runs(const struct process *process, const char *program);
 
 void reply_with_pid(const struct process *process, struct ttrpc_call *call);
 void reply_with_state(struct process *process, struct ttrpc_call *call,

@@ -5,6 +5,7 @@
 #include "lib/text.h"
 #include "shim/capture.h"
 #include "shim/pod.h"
+#include "shim/session.h"
 
 static void answer(struct pod *pod, const struct error *failure)
 {
@@ -97,8 +98,10 @@ void snapshot_judge(struct pod *pod, const json_t *verdict)
 	if (pod->state != POD_RUNNING || !text_equal(snapshot_held(pod), id))
 		return;
 	pod->snapshot.saved = json_flag(verdict, "saved");
-	if (pod->snapshot.saved)
+	if (pod->snapshot.saved) {
+		sessions_end(pod, NULL, "the sandbox has been saved, and is stopped");
 		return;
+	}
 	json_decref(take_ptr(&pod->snapshot.request));
 	presence_revive(pod);
 }

@@ -4,6 +4,7 @@
 #include "lib/fs.h"
 #include "lib/guest.h"
 #include "lib/oci.h"
+#include "lib/session.h"
 #include "lib/ttrpc_wire.h"
 #include "shim/bundle.h"
 #include "shim/storage.h"
@@ -175,14 +176,38 @@ void spec_done(struct container_spec *spec)
 	message_free(take_ptr(&spec->request));
 }
 
+/* They are the shim's alone, so that no client can lift the timeout. */
+static int set_session_arguments(const struct pod *pod, json_t *process, struct error *err)
+{
+	json_int_t seconds = json_int(pod->limits, "commands", "timeoutSeconds");
+	json_t *arguments = seconds > 0 ? json_pack("[s o]", SESSION_COMMAND,
+						    json_sprintf("--max-ms=%lld", seconds * 1000))
+					: json_pack("[s]", SESSION_COMMAND);
+
+	return json_object_set_new(process, "args", arguments) < 0 ? error_oom(err) : 0;
+}
+
 int spec_translate_process(const struct pod *pod, struct span text, Grpc__Process **ret,
 			   struct error *err)
 {
 	auto_json json_t *process = NULL;
-	int r;
+	const char *program;
+	int r = oci_load(text, &process, err);
 
-	if ((r = oci_load(text, &process, err)) < 0 ||
-	    (r = add_placeholders(pod, process, err)) < 0)
+	if (r < 0)
 		return r;
-	return oci_process_parse(process, ret, err);
+	program = json_string_value(json_array_get(json_at(process, "args"), 0));
+	if (text_equal(program, SESSION_COMMAND))
+		r = set_session_arguments(pod, process, err);
+	return r ?: add_placeholders(pod, process, err) ?: oci_process_parse(process, ret, err);
+}
+
+int spec_for_session(const struct pod *pod, const json_t *like, Grpc__Process **ret,
+		     struct error *err)
+{
+	auto_json json_t *process = json_deep_copy(like);
+
+	json_object_del(process, "terminal");
+	return set_session_arguments(pod, process, err) ?:
+		add_placeholders(pod, process, err) ?: oci_process_parse(process, ret, err);
 }

@@ -18,3 +18,6 @@ void spec_done(struct container_spec *spec);
 
 int spec_translate_process(const struct pod *pod, struct span text, Grpc__Process **ret,
 			   struct error *err);
+/* The exec that containerd would make of the container's own process, for SESSION_COMMAND. */
+int spec_for_session(const struct pod *pod, const json_t *like, Grpc__Process **ret,
+		     struct error *err);

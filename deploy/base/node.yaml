@@ -44,6 +44,8 @@ spec:
             # "emulated" runs without /dev/kvm, but is no security boundary.
             - name: SUNABA_ACCELERATOR
               value: kvm
+          ports:
+            - {name: lines, containerPort: 8444}
           # The port opens once the node has its plans, so a rollout goes no faster than that.
           readinessProbe:
             tcpSocket: {port: 8080}

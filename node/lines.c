@@ -1,0 +1,283 @@
+/*
+ * Any pod can dial this port, so a peer is a stranger until it has shown the gateway's certificate
+ * and its first frame. Strangers are bounded overall, where the oldest makes way, and for each
+ * address, so that one pod cannot crowd the gateway out.
+ *
+ * The gateway has decided that its caller may use the namespace. Here the pod must be in it.
+ */
+#include "node/lines.h"
+
+#include "lib/certificate.h"
+#include "lib/inet.h"
+#include "lib/listener.h"
+#include "lib/log.h"
+#include "lib/loop.h"
+#include "lib/names.h"
+#include "lib/text.h"
+#include "node/line.h"
+#include "node/line_request.h"
+#include "node/plans.h"
+#include "node/questions.h"
+
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <utlist.h>
+
+#define MAX_STRANGERS (4 * LINES_STRANGERS_PER_ADDRESS)
+/* Shims dial a new daemon within half of this. Until then their pods would seem to be gone. */
+#define SHIMS_RETURN_MS 500
+#define PORT_PATIENCE_MS (30 * 1000)
+#define KEEPALIVE_IDLE_S 15
+#define KEEPALIVE_INTERVAL_S 5
+#define KEEPALIVE_PROBES 6
+/* Left alone, each socket's buffers could grow to megabytes that no pod pays for. */
+#define RECEIVE_BUFFER (256 * 1024)
+#define MAX_UNSENT (128 * 1024)
+
+struct visit {
+	struct line *line;
+	char address[64];
+	/* Once it is admitted */
+	json_t *uid, *namespace;
+	enum line_service service;
+	struct question *question;
+	struct visit *prev, *next;
+};
+
+static struct {
+	lines_offer_fn *offer;
+	int socket; /* until the listener has it */
+	struct listener *listener;
+	struct timer *shims_return;
+	bool has_plans;
+	SSL_CTX *tls;
+	struct visit *strangers, *admitted;
+} server = { .socket = -1 };
+
+static void visit_free(struct visit *visit)
+{
+	struct visit **list = visit->uid ? &server.admitted : &server.strangers;
+
+	DL_DELETE(*list, visit);
+	question_cancel(visit->question);
+	line_free(visit->line);
+	json_decref(visit->uid);
+	json_decref(visit->namespace);
+	free(visit);
+}
+
+static int check_room(const json_t *plan, const struct line_request *request, struct error *err)
+{
+	unsigned most =
+		request->service == LINE_PORT ? LINES_PORTS_PER_POD : LINES_SESSIONS_PER_POD;
+	const char *what = request->service == LINE_SESSION ? "sessions" : "connections";
+	unsigned in_pod = 0, in_namespace = 0;
+	const struct visit *other;
+
+	DL_FOREACH(server.admitted, other) {
+		if (other->service == request->service &&
+		    json_equal(other->namespace, json_at(plan, "namespace"))) {
+			in_namespace++;
+			in_pod += json_equal(other->uid, json_at(plan, "uid"));
+		}
+	}
+	if (in_pod >= most)
+		return error_msg(err, EAGAIN, "the sandbox has %u open %s, the most that it may",
+				 in_pod, what);
+	if (in_namespace >= LINES_PER_NAMESPACE)
+		return error_msg(err, EAGAIN,
+				 "the namespace has %u open %s on this node, the most that it may",
+				 in_namespace, what);
+	return 0;
+}
+
+static void on_answered(void *ctx, json_t *answer, const struct error *failure)
+{
+	struct visit *visit = ctx;
+
+	visit->question = NULL;
+	if (failure)
+		line_refuse(visit->line, failure);
+	else
+		line_answer(visit->line, answer);
+}
+
+static int join_shim(struct visit *visit, const struct line_request *request, struct error *err)
+{
+	bool is_port = request->service == LINE_PORT;
+	auto_close int ours = -1, theirs = -1;
+	int pair[2], r;
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) < 0)
+		return error_set(err, errno, "create a socket pair");
+	ours = pair[0];
+	theirs = pair[1];
+	r = server.offer(request->uid,
+			 is_port ? json_pack("{ss si}", "service", "port", "port", request->port)
+				 : json_pack("{ss ss}", "service", "session", "container",
+					     request->container),
+			 theirs, err);
+	if (r == 0)
+		line_join(visit->line, take_fd(&ours), is_port ? PORT_PATIENCE_MS : 0);
+	return r;
+}
+
+static int admit(struct visit *visit, const json_t *message, struct error *err)
+{
+	struct line_request request;
+	const json_t *plan;
+	int r = line_request_parse(message, &request, err);
+
+	if (r < 0)
+		return r;
+	plan = plans_get(request.uid);
+	/* Another namespace's pod gets the same answer as none. */
+	if (!text_equal(json_text(plan, "namespace"), request.namespace))
+		return error_msg(err, EHOSTDOWN, "the sandbox does not run on this node");
+	r = check_room(plan, &request, err);
+	if (r < 0)
+		return r;
+	log_debug("%s of pod %s/%s for %s", request.service_name, request.namespace,
+		  json_text(plan, "name") ?: request.uid, request.caller);
+	DL_DELETE(server.strangers, visit);
+	DL_APPEND(server.admitted, visit);
+	visit->uid = json_incref(json_at(plan, "uid"));
+	visit->namespace = json_incref(json_at(plan, "namespace"));
+	visit->service = request.service;
+	if (request.service != LINE_ASK)
+		return join_shim(visit, &request, err);
+	return question_start(plan, request.question, on_answered, visit, &visit->question, err);
+}
+
+static void on_greeted(void *ctx, const json_t *message)
+{
+	struct visit *visit = ctx;
+	struct error why;
+
+	if (admit(visit, message, &why) < 0)
+		line_refuse(visit->line, &why);
+}
+
+static void on_closed(void *ctx, const struct error *why)
+{
+	struct visit *visit = ctx;
+
+	if (why->code != ECONNRESET)
+		log_debug("a line from %s ended: %s", visit->address, why->message);
+	visit_free(visit);
+}
+
+static bool read_address(int fd, struct visit *visit)
+{
+	struct sockaddr_storage address;
+	socklen_t len = sizeof(address);
+
+	return getpeername(fd, (struct sockaddr *)&address, &len) == 0 &&
+	       getnameinfo((struct sockaddr *)&address, len, visit->address, sizeof(visit->address),
+			   NULL, 0, NI_NUMERICHOST) == 0;
+}
+
+static bool make_room(const char *address)
+{
+	unsigned all = 0, alike = 0;
+	const struct visit *other;
+
+	DL_FOREACH(server.strangers, other) {
+		all++;
+		alike += text_equal(other->address, address);
+	}
+	if (alike >= LINES_STRANGERS_PER_ADDRESS)
+		return false;
+	if (all >= MAX_STRANGERS)
+		visit_free(server.strangers);
+	return true;
+}
+
+static void on_connection(UNUSED void *ctx, int fd)
+{
+	static const struct line_handler handler = { on_greeted, on_closed };
+	struct visit *visit = calloc(1, sizeof(*visit));
+
+	if (!visit || !server.tls || !read_address(fd, visit) || !make_room(visit->address)) {
+		free(visit);
+		close(fd);
+		return;
+	}
+	DL_APPEND(server.strangers, visit);
+	visit->line = line_new(fd, server.tls, &handler, visit);
+	if (!visit->line)
+		visit_free(visit);
+}
+
+int lines_set_identity(const json_t *body, struct error *err)
+{
+	auto_identity struct identity own = { 0 };
+	SSL_CTX *tls;
+	int r = identity_read(span_from(json_text(body, "certificate") ?: ""),
+			      span_from(json_text(body, "key") ?: ""), &own, err);
+
+	if (r == 0)
+		r = tls_serve_one_client(own.certificate, own.key,
+					 span_from(json_text(body, "root") ?: ""), GATEWAY_NAME,
+					 &tls, err);
+	if (r < 0)
+		return error_wrap(err, r, "load the node's identity");
+	SSL_CTX_free(server.tls);
+	server.tls = tls;
+	return 0;
+}
+
+static void accept_if_ready(UNUSED void *ctx)
+{
+	if (server.socket < 0 || !server.has_plans || timer_running(server.shims_return))
+		return;
+	server.listener = listener_new(take_fd(&server.socket), on_connection, NULL);
+	if (!server.listener)
+		log_error("out of memory: the gateway cannot reach this node");
+}
+
+void lines_open(void)
+{
+	server.has_plans = true;
+	accept_if_ready(NULL);
+}
+
+/* Accepted connections inherit these. */
+static int set_options(int fd)
+{
+	return inet_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1) ?:
+		inet_option(fd, SOL_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE_S) ?:
+		inet_option(fd, SOL_TCP, TCP_KEEPINTVL, KEEPALIVE_INTERVAL_S) ?:
+		inet_option(fd, SOL_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES) ?:
+		inet_option(fd, SOL_TCP, TCP_NOTSENT_LOWAT, MAX_UNSENT) ?:
+		inet_option(fd, SOL_SOCKET, SO_RCVBUF, RECEIVE_BUFFER);
+}
+
+int lines_start(unsigned port, lines_offer_fn *offer, struct error *err)
+{
+	int r = tcp_listen(port, &server.socket, err);
+
+	if (r < 0)
+		return r;
+	r = set_options(server.socket);
+	if (r < 0)
+		return error_set(err, r, "set the options of port %u", port);
+	server.offer = offer;
+	server.shims_return = timer_new(accept_if_ready, NULL);
+	if (!server.shims_return)
+		return error_oom(err);
+	timer_start(server.shims_return, SHIMS_RETURN_MS);
+	return 0;
+}
+
+void lines_stop(void)
+{
+	close_fd(&server.socket);
+	listener_free(take_ptr(&server.listener));
+	timer_free(take_ptr(&server.shims_return));
+	while (server.strangers)
+		visit_free(server.strangers);
+	while (server.admitted)
+		visit_free(server.admitted);
+	SSL_CTX_free(take_ptr(&server.tls));
+}
