@@ -32,5 +32,7 @@
 /* What the shim tells the workload, and where each container sees that. */
 #define GUEST_NOTICES GUEST_FILES "/sunaba@notices"
 #define CONTAINER_NOTICES "/dev/.sunaba"
+/* No file. As the command of a container, it does nothing until it is told to stop. */
+#define IDLE_COMMAND CONTAINER_NOTICES "/idle"
 /* Mount points: roots, and volumes that containers share. */
 #define GUEST_MOUNTS "/run/kata-containers"

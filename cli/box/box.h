@@ -30,6 +30,12 @@ int box_pod(const struct cluster *cluster, const struct box *box, json_t **ret, 
 int box_remove(const struct cluster *cluster, const struct box *box,
 	       const struct patience *patience, struct error *err);
 
+/* For a box that has been removed without patience. */
+int box_await_removal(const struct cluster *cluster, const struct box *box,
+		      const struct patience *patience, struct error *err);
+/* The name that a Sandbox's pod has, or will have. */
+const char *box_pod_name(const json_t *sandbox);
+
 /* What -o json shows, as docs/cli.md has it: name, id, state and so on. NULL if out of memory. */
 json_t *box_summary(const struct box *box);
 extern const struct column box_columns[];

@@ -2,7 +2,16 @@
 #pragma once
 
 #include "cli/box/box.h"
+#include "cli/box/manifest.h"
 #include "cli/box/recipe.h"
+
+/* What box_create() would send, but for the policy of --allow. The caller releases it in any case.
+ */
+int box_draft(const struct cluster *cluster, const struct recipe *recipe, struct manifest *out,
+	      struct error *err);
+
+/* The API server would let a Sandbox and a claim share a name. */
+int box_check_name_is_free(const struct cluster *cluster, const char *name, struct error *err);
 
 /* Returns once it is Ready, and what it is allowed is enforced. */
 int box_create(const struct cluster *cluster, const struct recipe *recipe,

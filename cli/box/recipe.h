@@ -1,4 +1,4 @@
-/* What a new sandbox is to be like, and the objects that say so. No I/O. */
+/* What a new sandbox is to be like. No I/O. */
 #pragma once
 
 #include "cli/options.h"
@@ -25,3 +25,10 @@ extern const struct option recipe_options[];
 
 /* For a verb's check. box_create() does it too. */
 int recipe_check(const struct recipe *recipe, struct error *err);
+int recipe_check_labels(const struct strv *labels, struct error *err);
+int recipe_check_name(const char *name, struct error *err);
+
+/* A Sandbox for the image, or a claim on the pool. NULL if out of memory. */
+json_t *recipe_manifest(const struct recipe *recipe);
+/* Puts the name, variables, size, labels and end into a Sandbox's or a claim's manifest. */
+int recipe_apply(const struct recipe *recipe, json_t *manifest, int64_t now_ms, struct error *err);

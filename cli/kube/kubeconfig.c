@@ -4,6 +4,7 @@
  */
 #include "cli/kube/kubeconfig.h"
 
+#include "cli/input.h"
 #include "lib/fs.h"
 #include "lib/kube/value.h"
 #include "lib/kube/yaml.h"
@@ -62,7 +63,7 @@ static int merge_file(json_t *merged, const char *path, struct error *err)
 	auto_json json_t *documents = NULL;
 	const json_t *document;
 	size_t i;
-	int r = copy ? fs_read(AT_FDCWD, path, MAX_FILE_SIZE, &text, err) : error_oom(err);
+	int r = copy ? input_read(path, MAX_FILE_SIZE, &text, err) : error_oom(err);
 
 	if (r < 0)
 		return error_wrap(err, r, "check --kubeconfig or KUBECONFIG");

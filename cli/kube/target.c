@@ -1,38 +1,15 @@
 #include "cli/kube/target.h"
 
+#include "cli/box/box.h"
 #include "lib/kube/value.h"
-
-const struct kube_resource target_pods = { "v1", "Pod", "pods" };
-static const struct kube_resource sandboxes = { "agents.x-k8s.io/v1beta1", "Sandbox", "sandboxes" };
-
-static bool is_owned_by(const json_t *pod, const json_t *sandbox)
-{
-	return kube_find(json_at(pod, "metadata", "ownerReferences"), "uid", kube_uid(sandbox));
-}
+#include "lib/sandbox.h"
 
 static int get_pod_of(const struct cluster *cluster, const char *name, json_t **ret,
 		      struct error *err)
 {
-	auto_json json_t *sandbox = NULL, *pod = NULL;
-	int r = cluster_get(cluster, &sandboxes, name, &sandbox, err);
+	auto_box struct box box = { 0 };
 
-	if (r == -ENOENT)
-		return error_msg(
-			err, r,
-			"namespace %s has no Sandbox %s: `kubectl get sandboxes` lists them",
-			cluster->namespace, name);
-	if (r < 0)
-		return r;
-	r = cluster_get(cluster, &target_pods,
-			kube_annotation(sandbox, "agents.x-k8s.io/pod-name") ?: name, &pod, err);
-	if (r == -ENOENT || (r == 0 && !is_owned_by(pod, sandbox)))
-		return error_msg(err, ESRCH,
-				 "Sandbox %s has no pod: resume it if it is suspended, or see "
-				 "`kubectl describe sandbox %s`",
-				 name, name);
-	if (r == 0)
-		*ret = take_ptr(&pod);
-	return r;
+	return box_find_sandbox(cluster, name, &box, err) ?: box_pod(cluster, &box, ret, err);
 }
 
 static int find_container(const json_t *pod, const char *name, const json_t **ret,
@@ -46,10 +23,7 @@ static int find_container(const json_t *pod, const char *name, const json_t **re
 		{ "ephemeralContainers", "ephemeralContainerStatuses" },
 	};
 
-	if (!name)
-		name = kube_annotation(pod, "kubectl.kubernetes.io/default-container");
-	if (!name)
-		name = json_text(json_array_get(json_at(pod, "spec", "containers"), 0), "name");
+	name = name ?: pod_default_container(pod);
 	if (!name)
 		return error_msg(err, EPROTO, "pod %s has no container", kube_name(pod));
 	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
@@ -71,14 +45,19 @@ static int find_container(const json_t *pod, const char *name, const json_t **re
 			 name, kube_name(pod));
 }
 
+int target_pod(const struct cluster *cluster, const char *name, json_t **ret, struct error *err)
+{
+	const char *pod_name = text_after(name, "pod/");
+
+	return pod_name ? cluster_get(cluster, &kube_pods, pod_name, ret, err)
+			: get_pod_of(cluster, name, ret, err);
+}
+
 int target_find(const struct cluster *cluster, const char *name, const char *container,
 		struct target *ret, struct error *err)
 {
-	const char *pod_name = text_after(name, "pod/");
 	auto_target struct target target = { 0 };
-	int r = pod_name ? cluster_get(cluster, &target_pods, pod_name, &target.pod, err)
-			 : get_pod_of(cluster, text_after(name, "sandbox/") ?: name, &target.pod,
-				      err);
+	int r = target_pod(cluster, name, &target.pod, err);
 
 	if (r == 0)
 		r = find_container(target.pod, container, &target.container, err);

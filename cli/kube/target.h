@@ -9,12 +9,13 @@ struct target {
 };
 
 /*
- * The name is a Sandbox's, or "pod/NAME". With no container, it is the one that kubectl would
- * choose.
+ * The name is one that box_find() takes, or "pod/NAME". With no container, it is the one that
+ * kubectl would choose.
  */
 int target_find(const struct cluster *cluster, const char *name, const char *container,
 		struct target *ret, struct error *err);
 void target_done(struct target *target);
 #define auto_target __attribute__((cleanup(target_done)))
 
-extern const struct kube_resource target_pods;
+/* Only the pod, whose containers need not run. */
+int target_pod(const struct cluster *cluster, const char *name, json_t **ret, struct error *err);
