@@ -1,0 +1,71 @@
+#include "gateway/inside/envelope.h"
+
+#include <openssl/evp.h>
+
+#define LENGTH_WIDTH 4
+#define FLAG_COMPRESSED 1
+#define FLAG_END 2
+
+ssize_t envelope_decode(struct span bytes, json_t **ret, struct error *err)
+{
+	auto_json json_t *message = NULL;
+	uint32_t flags, len;
+	struct span text;
+
+	if (!span_take_be(&bytes, 1, &flags) || !span_take_be(&bytes, LENGTH_WIDTH, &len))
+		return 0;
+	if (flags == FLAG_COMPRESSED)
+		return error_msg(err, ENOSYS, "compressed messages are not supported");
+	if (flags)
+		return error_msg(err, EINVAL, "a message has the unknown flags %#x", flags);
+	if (len > ENVELOPE_MAX_MESSAGE)
+		return error_msg(err, EINVAL, "a message is over 1 MiB; send smaller pieces");
+	if (!span_take(&bytes, len, &text))
+		return 0;
+	message = json_loadb((const char *)text.ptr, len, JSON_REJECT_DUPLICATES, NULL);
+	if (!json_is_object(message))
+		return error_msg(err, EINVAL, "a message is not a JSON object");
+	*ret = take_ptr(&message);
+	return ENVELOPE_HEADER + len;
+}
+
+static int append_header(struct buf *out, uint32_t flags, size_t len)
+{
+	return buf_append_be(out, 1, flags) ?: buf_append_be(out, LENGTH_WIDTH, len);
+}
+
+int envelope_append(struct buf *out, const json_t *message)
+{
+	auto_buf struct buf text = { 0 };
+
+	return json_append_to(&text, message) ?: append_header(out, 0, text.len) ?:
+						 buf_append(out, buf_span(&text));
+}
+
+/* Written by hand, since jansson would copy all output twice and look at each byte of it. */
+int envelope_append_output(struct buf *out, const char *channel, struct span bytes)
+{
+	static const char before[] = "{\"event\":{\"data\":{\"", between[] = "\":\"",
+			  after[] = "\"}}}";
+	size_t encoded = (bytes.len + 2) / 3 * 4;
+	size_t len = strlen(before) + strlen(channel) + strlen(between) + encoded + strlen(after);
+	uint8_t *room;
+
+	if (len > ENVELOPE_MAX_MESSAGE)
+		return -EMSGSIZE;
+	if (append_header(out, 0, len) < 0 ||
+	    buf_printf(out, "%s%s%s", before, channel, between) < 0)
+		return -ENOMEM;
+	room = buf_reserve(out, encoded + 1);
+	if (!room)
+		return -ENOMEM;
+	buf_commit(out, EVP_EncodeBlock(room, bytes.ptr, (int)bytes.len));
+	return buf_append(out, span_from(after));
+}
+
+int envelope_append_end(struct buf *out)
+{
+	struct span text = span_from("{}");
+
+	return append_header(out, FLAG_END, text.len) ?: buf_append(out, text);
+}
