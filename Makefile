@@ -67,9 +67,12 @@ sources = $(filter-out $(BPF_SOURCES),$(wildcard $1/*.c $1/*/*.c)) \
 objects = $(patsubst %.c,$(B)/$1/%.o,$(call sources,$2))
 members = $(filter-out %/main.o,$(call objects,$1,$2))
 
-all: $(PROGRAMS) $(B)/bin/kubectl-sunaba
+# The names by which kubectl finds a plugin, and its completion.
+CLI_LINKS = kubectl-sunaba kubectl_complete-sunaba
 
-$(B)/bin/kubectl-sunaba: | $(B)/bin/$(cli_NAME)
+all: $(PROGRAMS) $(CLI_LINKS:%=$(B)/bin/%)
+
+$(CLI_LINKS:%=$(B)/bin/%): | $(B)/bin/$(cli_NAME)
 	$(call say,LN) ln -sf $(cli_NAME) $@
 
 define program
@@ -113,7 +116,7 @@ images: all runtime-root
 
 install: all
 	install -D -t $(DESTDIR)$(PREFIX)/bin $(filter-out %/$(agent_NAME),$(PROGRAMS))
-	ln -sf $(cli_NAME) $(DESTDIR)$(PREFIX)/bin/kubectl-sunaba
+	for name in $(CLI_LINKS); do ln -sf $(cli_NAME) $(DESTDIR)$(PREFIX)/bin/$$name; done
 	install -D -t $(DESTDIR)$(PREFIX)/lib/sunaba $(B)/bin/$(agent_NAME)
 
 # ---- Tests: test/unit/FOLDER/NAME.c and test/fuzz/FOLDER/NAME.c link against FOLDER and lib ----

@@ -1,8 +1,10 @@
 #include "cli/input.h"
 
+#include "cli/interrupt.h"
 #include "lib/text.h"
 
 #include <fcntl.h>
+#include <poll.h>
 
 #define READ_SIZE (16 << 10)
 
@@ -15,8 +17,13 @@ int input_read(const char *path, size_t max, struct buf *out, struct error *err)
 		return error_set(err, errno, "open %s", path);
 	while (out->len <= max) {
 		uint8_t *room = buf_reserve(out, READ_SIZE);
-		ssize_t n = room ? TEMP_FAILURE_RETRY(read(fd, room, READ_SIZE)) : -1;
+		ssize_t n;
 
+		/* A read would go on after a signal that is deferred. */
+		poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, -1);
+		if (interrupt_signal())
+			return error_msg(err, EINTR, "interrupted");
+		n = room ? TEMP_FAILURE_RETRY(read(fd, room, READ_SIZE)) : -1;
 		if (n <= 0)
 			return n < 0 ? error_set(err, errno, "read %s", path) : 0;
 		buf_commit(out, n);

@@ -8,7 +8,11 @@ static volatile sig_atomic_t noted;
 
 static void on_signal(int number)
 {
+	static const char warning[] = "sunaba: stopped before it could clean up: `sunaba ls` and "
+				      "`sunaba ls snapshots` show what is left\n";
+
 	if (noted) {
+		(void)!write(STDERR_FILENO, warning, sizeof(warning) - 1);
 		signal(number, SIG_DFL);
 		raise(number);
 	}

@@ -1,4 +1,5 @@
 /* sunaba: the command for people who use sandboxes. As kubectl-sunaba it is a plugin of kubectl. */
+#include "cli/complete.h"
 #include "cli/interrupt.h"
 #include "cli/kube/cluster.h"
 #include "cli/tell.h"
@@ -81,14 +82,20 @@ static void fill_standard_descriptors(void)
 
 int main(int argc, char **argv)
 {
+	bool is_completer = text_equal(program_invocation_short_name, COMPLETE_PROGRAM);
+	char **words = argv + (argc > 0);
 	struct verb_call call = { 0 };
 	struct error err;
 	int status;
 
 	fill_standard_descriptors();
 	signal(SIGPIPE, SIG_IGN);
-	status = verb_resolve(&verb_root, argv + (argc > 0), &call, &err) < 0 ? misused(&call, &err)
-									      : run(&call);
+	if (is_completer || text_equal(*words, COMPLETE_VERB)) {
+		complete(words + !is_completer);
+		return EXIT_SUCCESS;
+	}
+	status = verb_resolve(&verb_root, words, &call, &err) < 0 ? misused(&call, &err)
+								  : run(&call);
 	strv_done(&call.words);
 	return status;
 }

@@ -7,6 +7,7 @@
 #include "cli/image/settings.h"
 
 #include "lib/export.h"
+#include "lib/guest.h"
 #include "lib/kube/value.h"
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -219,6 +220,11 @@ static int derive_command(const json_t *ran, const json_t *container, struct set
 	size_t n_args = json_array_size(args);
 	auto_json json_t *whole = json_array();
 
+	if (text_equal(json_string_value(json_array_get(command, 0)), IDLE_COMMAND)) {
+		strv_add(&settings->notes,
+			 "the image has no command, since the sandbox only idles");
+		return 0;
+	}
 	/* Where the image's entrypoint ended is known only if the pod replaced what followed. */
 	for (size_t i = 0; json_array_size(command) == 0 && i + n_args < json_array_size(ran); i++)
 		if (json_array_append(n_args ? entrypoint : cmd, json_array_get(ran, i)) < 0)

@@ -20,14 +20,16 @@ static struct reference reference;
 static uint64_t max_size;
 
 static const struct option options[] = {
-	{ "container", 'c', "NAME", "The container, if not the first", .text = &given.container },
+	{ "container", 'c', "NAME", "The container, if not the first", .text = &given.container,
+	  .offer = OFFER_CONTAINERS },
 	{ "output", 'o', "FILE",
 	  "Write a tar, or with --image an OCI archive; - is standard output",
-	  .text = &given.output },
+	  .text = &given.output, .offer = OFFER_FILES },
 	{ "image", 0, "NAME", "Make an image, and without -o push it", .text = &given.image },
 	{ "env", 'e', "NAME[=VALUE]", "Keep or set a variable in the image; may be repeated",
 	  .list = &given.variables },
-	{ "registry-ca", 0, "FILE", "Trust this CA for the registry", .text = &given.web.ca_file },
+	{ "registry-ca", 0, "FILE", "Trust this CA for the registry", .text = &given.web.ca_file,
+	  .offer = OFFER_FILES },
 	{ "plain-http", 0, NULL, "Reach the registry without TLS",
 	  .toggle = &given.web.plain_http },
 	{ "max-size", 0, "SIZE", "Give up on a larger filesystem [" DEFAULT_MAX_SIZE "]",
@@ -192,6 +194,7 @@ const struct verb verb_export = {
 		    "  sunaba export coder --image registry.example.com/team/coder:v2\n"
 		    "  sunaba export coder --image coder:v2 -o image.tar\n",
 	.options = options,
+	.offer = OFFER_SANDBOXES,
 	.check = check,
 	.run = run,
 };
