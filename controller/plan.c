@@ -29,12 +29,26 @@ static void draft_done(struct draft *draft)
 {
 	json_decref(draft->policies);
 	json_decref(draft->cluster_policies);
+	json_decref(draft->allowing);
+	json_decref(draft->baseline);
 	json_decref(draft->rules);
 	json_decref(draft->denies);
 	json_decref(draft->findings);
 }
 
 #define auto_draft __attribute__((cleanup(draft_done)))
+
+/* An exclusive policy silences what others allow. What they restrict still holds. */
+static json_t *those_that_allow(json_t *candidates, const json_t *policies)
+{
+	bool exclusive = cluster_policy_with(policies, "exclusive");
+	json_t *chosen = json_copy(candidates);
+
+	for (size_t i = json_array_size(chosen); exclusive && i-- > 0;)
+		if (!json_flag(json_array_get(chosen, i), "compiled", "exclusive"))
+			json_array_remove(chosen, i);
+	return chosen;
+}
 
 /* Takes the two arrays. */
 static struct draft draft_of(const struct world *world, const json_t *pod, json_t *policies,
@@ -44,6 +58,8 @@ static struct draft draft_of(const struct world *world, const json_t *pod, json_
 			       .pod = pod,
 			       .policies = policies,
 			       .cluster_policies = cluster_policies,
+			       .allowing = those_that_allow(policies, policies),
+			       .baseline = those_that_allow(cluster_policies, policies),
 			       .rules = json_array(),
 			       .denies = json_array(),
 			       .findings = json_object() };
@@ -188,7 +204,7 @@ static int add_audit_mode(struct draft *draft, struct error *err)
 	const json_t *veto = cluster_policy_with(draft->cluster_policies, "forbidsAudit"), *policy;
 	size_t i;
 
-	json_array_foreach(draft->policies, i, policy) {
+	json_array_foreach(draft->allowing, i, policy) {
 		if (!json_flag(policy, "compiled", "audit"))
 			continue;
 		if (!veto)
@@ -208,7 +224,7 @@ static int check_written(const struct draft *draft, struct error *err)
 	const json_t *policy, *rule;
 	size_t n_services = 0, i;
 
-	json_array_foreach(draft->policies, i, policy)
+	json_array_foreach(draft->allowing, i, policy)
 		if (json_array_extend(written, policy_rules(policy)) < 0)
 			return error_oom(err);
 	json_array_foreach(written, i, rule)
@@ -219,16 +235,24 @@ static int check_written(const struct draft *draft, struct error *err)
 	return egress_check_counts(written, err);
 }
 
-static int add_cluster_rules(struct draft *draft, struct error *err)
+static int add_denies(struct draft *draft, const json_t *policies, struct error *err)
 {
 	const json_t *policy;
 	size_t i;
 
-	json_array_foreach(draft->cluster_policies, i, policy)
-		if (json_array_extend(draft->denies, json_at(policy, "compiled", "deny")) < 0)
+	json_array_foreach(policies, i, policy) {
+		json_t *denies = json_at(policy, "compiled", "deny");
+
+		if (denies && json_array_extend(draft->denies, denies) < 0)
 			return error_oom(err);
-	return egress_check_counts(draft->denies, err)
-		       ?: each_rule(draft, draft->cluster_policies, add_fixed, err);
+	}
+	return egress_check_counts(draft->denies, err);
+}
+
+static int add_cluster_rules(struct draft *draft, struct error *err)
+{
+	return add_denies(draft, draft->cluster_policies, err)
+		       ?: each_rule(draft, draft->baseline, add_fixed, err);
 }
 
 static int add_namespace_rules(struct draft *draft, struct error *err)
@@ -236,9 +260,10 @@ static int add_namespace_rules(struct draft *draft, struct error *err)
 	int r;
 
 	if ((r = check_written(draft, err)) < 0 ||
-	    (r = each_rule(draft, draft->policies, add_fixed, err)) < 0 ||
-	    (r = each_rule(draft, draft->cluster_policies, add_live, err)) < 0 ||
-	    (r = each_rule(draft, draft->policies, add_live, err)) < 0 ||
+	    (r = add_denies(draft, draft->policies, err)) < 0 ||
+	    (r = each_rule(draft, draft->allowing, add_fixed, err)) < 0 ||
+	    (r = each_rule(draft, draft->baseline, add_live, err)) < 0 ||
+	    (r = each_rule(draft, draft->allowing, add_live, err)) < 0 ||
 	    (r = add_audit_mode(draft, err)) < 0)
 		return r;
 	return conflicts_find(draft->rules, draft->findings);
@@ -372,8 +397,9 @@ static int add_rules(struct draft *draft)
 	struct error err;
 	int r;
 
-	if (!draft->rules || !draft->denies || !draft->findings ||
-	    take_part(draft, draft->cluster_policies) < 0 || take_part(draft, draft->policies) < 0)
+	if (!draft->allowing || !draft->baseline || !draft->rules || !draft->denies ||
+	    !draft->findings || take_part(draft, draft->cluster_policies) < 0 ||
+	    take_part(draft, draft->policies) < 0)
 		return -ENOMEM;
 	if (blocker)
 		return close_egress(draft, draft->policies, TROUBLE_BLOCKED, policy_id(blocker),
@@ -427,7 +453,7 @@ static int add_placeholders(const struct draft *draft, json_t *env)
 	const json_t *policy, *rule;
 	size_t n = 0, i, j;
 
-	json_array_foreach(draft->policies, i, policy)
+	json_array_foreach(draft->allowing, i, policy)
 		json_array_foreach(policy_rules(policy), j, rule)
 			/* The bound keeps a plan that is over the limit small enough to send. */
 			if (json_at(rule, "credential") && n++ < EGRESS_MAX_RULES &&
@@ -466,6 +492,8 @@ int plan_compile(const struct world *world, const json_t *pod, json_t **ret_plan
 	if (!world->namespace) {
 		json_array_clear(draft.policies);
 		json_array_clear(draft.cluster_policies);
+		json_array_clear(draft.allowing);
+		json_array_clear(draft.baseline);
 		if (findings_await(draft.findings, "its namespace is not known yet") < 0)
 			return -ENOMEM;
 	}

@@ -120,6 +120,12 @@ spec:
                     policy that selects it says so, unless a ClusterEgressPolicy forbids that.
                   type: string
                   enum: [Enforce, Audit]
+                exclusive:
+                  description: >-
+                    If true, the selected pods get only what exclusive policies allow. The rules and
+                    Audit mode of other policies do not apply to them, nor does the cluster's
+                    baseline. All denies, ceilings and limits still do.
+                  type: boolean
                 inspection:
                   description: >-
                     AsNeeded, the default, decrypts TLS only for rules with http or a credential.
@@ -188,7 +194,7 @@ spec:
                         message: >-
                           http and credential go only with TCP ports; write a second rule for UDP
                     properties:
-                      hosts:
+                      hosts: &hosts
                         description: >-
                           Names such as api.example.com. "*.example.com" covers subdomains at any
                           depth, and not example.com itself. Letter case and a final dot do not
@@ -283,7 +289,7 @@ spec:
                         type: array
                         minItems: 1
                         maxItems: 32
-                        items:
+                        items: &port
                           type: object
                           required: [port]
                           x-kubernetes-validations:
@@ -358,12 +364,12 @@ spec:
                         type: object
                         x-kubernetes-validations:
                           - rule: >-
-                              [has(self.bearer), has(self.header), has(self.query), has(self.basic),
-                              has(self.aws), has(self.oauth2), has(self.githubApp),
-                              has(self.workloadIdentity)].exists_one(given, given)
+                              [has(self.bearer), has(self.header), has(self.headers),
+                              has(self.query), has(self.basic), has(self.aws), has(self.oauth2),
+                              has(self.githubApp), has(self.workloadIdentity)].exists_one(given, given)
                             message: >-
-                              a credential has exactly one of bearer, header, query, basic, aws,
-                              oauth2, githubApp and workloadIdentity
+                              a credential has exactly one of bearer, header, headers, query, basic,
+                              aws, oauth2, githubApp and workloadIdentity
                         properties:
                           placeholderEnv:
                             description: >-
@@ -398,7 +404,7 @@ spec:
                             description: Sends the secret in a header of your choice.
                             type: object
                             required: [name, secretKeyRef]
-                            properties:
+                            properties: &header
                               name:
                                 description: The header, such as X-Api-Key.
                                 type: string
@@ -416,6 +422,15 @@ spec:
                                 type: object
                                 required: [name, key]
                                 properties: *secretKey
+                          headers:
+                            description: Sends several secrets, each in a header of its own.
+                            type: array
+                            minItems: 1
+                            maxItems: 8
+                            items:
+                              type: object
+                              required: [name, secretKeyRef]
+                              properties: *header
                           query:
                             description: Sends the secret as a query parameter.
                             type: object
@@ -651,6 +666,32 @@ spec:
                                     x-kubernetes-validations: *url
                                   region: *region
                                   service: *service
+                deny:
+                  description: >-
+                    What is refused to the selected pods whatever any rule allows, also in Audit
+                    mode. Each has either hosts or cidrs.
+                  type: array
+                  maxItems: 64
+                  items:
+                    type: object
+                    x-kubernetes-validations:
+                      - rule: has(self.hosts) != has(self.cidrs)
+                        message: a deny has either hosts or cidrs; write two for both
+                    properties:
+                      hosts: *hosts
+                      cidrs:
+                        description: >-
+                          Address ranges of either family, whether dialled bare or through a name.
+                        type: array
+                        minItems: 1
+                        maxItems: 128
+                        items: *cidr
+                      ports:
+                        description: The ports to refuse. The default is all of them, TCP and UDP.
+                        type: array
+                        minItems: 1
+                        maxItems: 32
+                        items: *port
             status:
               description: What the controller last saw.
               type: object

@@ -68,6 +68,21 @@ static bool take_value(json_t *json, const char *key, const char **ret)
 	return true;
 }
 
+static bool has_more_values(const json_t *more)
+{
+	json_t *header;
+	size_t i;
+
+	json_array_foreach(more, i, header) {
+		const char *prefix, *secret = NULL;
+
+		if (!take_value(header, "prefix", &prefix) ||
+		    !take_value(header, "secret", &secret) || !secret)
+			return false;
+	}
+	return true;
+}
+
 /* Returns why the credential cannot be sent, or NULL. */
 static const char *take_values(json_t *json, struct credential *credential)
 {
@@ -76,7 +91,8 @@ static const char *take_values(json_t *json, struct credential *credential)
 	    !take_value(json, "secret", &credential->secret) ||
 	    !take_value(json, "sessionToken", &credential->session_token) ||
 	    !take_value(json, "region", &credential->region) ||
-	    !take_value(json, "service", &credential->service))
+	    !take_value(json, "service", &credential->service) ||
+	    !has_more_values(credential->more))
 		return "its value cannot be sent in a request";
 	if (!credential->secret || (!credential->user && !credential->field))
 		return "it was not supplied";
@@ -102,15 +118,36 @@ static int parse_kind(json_t *json, struct credential *credential, struct error 
 	return credential_check_field(kind, credential->field, err);
 }
 
+static int parse_more(json_t *json, struct credential *credential, struct error *err)
+{
+	const json_t *more = json_at(json, "more"), *header;
+	size_t i;
+	int r;
+
+	if (more && (credential->kind != CREDENTIAL_HEADER || !json_is_array(more) ||
+		     json_array_size(more) >= CREDENTIAL_MAX_HEADERS))
+		return error_msg(err, EINVAL, "it cannot have those further headers");
+	json_array_foreach(more, i, header)
+		if ((r = json_check_keys(header, JSON_KEYS("field", "prefix", "secret"), err)) <
+			    0 ||
+		    (r = credential_check_field(CREDENTIAL_HEADER, json_text(header, "field") ?: "",
+						err)) < 0)
+			return r;
+	credential->more = more;
+	return 0;
+}
+
 int credential_parse(json_t *json, struct credential *ret, struct error *err)
 {
 	struct credential bare = { .name = json_text(json, "name") }, whole;
 	int r = json_check_keys(json,
 				JSON_KEYS("name", "unavailable", "kind", "field", "prefix", "user",
-					  "secret", "sessionToken", "region", "service", "expires"),
+					  "secret", "sessionToken", "region", "service", "more",
+					  "expires"),
 				err);
 
-	if (r < 0 || (r = parse_kind(json, &bare, err)) < 0)
+	if (r < 0 || (r = parse_kind(json, &bare, err)) < 0 ||
+	    (r = parse_more(json, &bare, err)) < 0)
 		return r;
 	if (text_empty(bare.name))
 		return error_msg(err, EINVAL, "it has no name");
@@ -131,5 +168,5 @@ bool credential_equal(const struct credential *a, const struct credential *b)
 	return a->kind == b->kind && same(a->field, b->field) && same(a->prefix, b->prefix) &&
 	       same(a->user, b->user) && same(a->secret, b->secret) &&
 	       same(a->session_token, b->session_token) && same(a->region, b->region) &&
-	       same(a->service, b->service);
+	       same(a->service, b->service) && (a->more == b->more || json_equal(a->more, b->more));
 }

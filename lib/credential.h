@@ -7,6 +7,7 @@
 /* In bytes, for each of its values. */
 #define CREDENTIAL_MAX_VALUE 16384
 #define CREDENTIAL_MAX_FIELD 128
+#define CREDENTIAL_MAX_HEADERS 8
 
 enum credential_kind {
 	CREDENTIAL_HEADER,
@@ -18,14 +19,15 @@ enum credential_kind {
 /* The strings point into the JSON, and are printable ASCII. Those that do not apply are NULL. */
 struct credential {
 	const char *name;	 /* for audit records; NULL if the rule has no credential */
-	const char *unavailable; /* why it cannot be sent. If set, only kind and field are. */
+	const char *unavailable; /* why it cannot be sent. If set, only kind and the fields are. */
 	enum credential_kind kind;
 	const char *field;  /* the header's or the query parameter's name */
 	const char *prefix; /* what the header has before the secret; optional */
 	const char *user;   /* Basic's user name, or AWS's access key id */
 	const char *secret; /* the token, password or secret access key */
 	const char *session_token, *region, *service; /* AWS; each is optional */
-	int64_t expires_ms;			      /* by the wall clock; 0 means never */
+	const json_t *more; /* further headers, each with a `field`, a `prefix` and a `secret` */
+	int64_t expires_ms; /* by the wall clock; 0 means never */
 };
 
 /* Values that could not be sent make it unavailable. Only a wrong shape is an error. */

@@ -26,12 +26,14 @@ static const char *const signer_parameters[] = { "awsaccesskeyid", "googleaccess
 
 /* The fields and parameters that carry the host's credentials. Each list ends in NULL. */
 struct declared {
-	const char *fields[EGRESS_MAX_RULES + 1], *parameters[EGRESS_MAX_RULES + 1];
+	const char *fields[EGRESS_MAX_RULES * CREDENTIAL_MAX_HEADERS + 1];
+	const char *parameters[EGRESS_MAX_RULES + 2];
 };
 
 static void find_declared(const struct egress *egress, const char *host, struct declared *ret)
 {
-	size_t n_fields = 0, n_parameters = 0;
+	size_t n_fields = 0, n_parameters = 0, j;
+	const json_t *header;
 
 	for (size_t i = 0; i < egress->n_rules; i++) {
 		const struct credential *credential = &egress->rules[i].credential;
@@ -43,12 +45,14 @@ static void find_declared(const struct egress *egress, const char *host, struct 
 			continue;
 		}
 		ret->fields[n_fields++] = credential->field;
-		/* Google takes the same key under a name that is too common to refuse everywhere.
-		 */
-		if (http_equal(span_from(credential->field), "x-goog-api-key"))
-			ret->parameters[n_parameters++] = "key";
+		json_array_foreach(credential->more, j, header)
+			ret->fields[n_fields++] = json_text(header, "field");
 	}
-	ret->fields[n_fields] = ret->parameters[n_parameters] = NULL;
+	ret->fields[n_fields] = NULL;
+	/* Google takes the same key under a name that is too common to refuse everywhere. */
+	if (http_name_in(span_from("x-goog-api-key"), ret->fields))
+		ret->parameters[n_parameters++] = "key";
+	ret->parameters[n_parameters] = NULL;
 }
 
 /* The value is an access key id, perhaps with a scope after a slash. */
@@ -152,6 +156,25 @@ static int add_parameter(const struct credential *credential, struct http_reques
 	return 0;
 }
 
+static int add_more(const struct credential *credential, struct http_request *request,
+		    struct keys_text *text)
+{
+	const json_t *header;
+	size_t i;
+
+	json_array_foreach(credential->more, i, header) {
+		struct buf *value = &text->more[i];
+
+		value->secret = true;
+		if (buf_append(value, span_from(json_text(header, "prefix") ?: "")) < 0 ||
+		    buf_append(value, span_from(json_text(header, "secret"))) < 0)
+			return -ENOMEM;
+		http_add_secret(&request->message.fields, json_text(header, "field"),
+				buf_span(value));
+	}
+	return 0;
+}
+
 int keys_add(const struct credential *credential, struct http_request *request,
 	     struct keys_text *text)
 {
@@ -167,11 +190,13 @@ int keys_add(const struct credential *credential, struct http_request *request,
 		return -ENOMEM;
 	http_add_secret(&request->message.fields, basic ? "Authorization" : credential->field,
 			buf_span(value));
-	return 0;
+	return add_more(credential, request, text);
 }
 
 void keys_text_done(struct keys_text *text)
 {
 	buf_done(&text->query);
 	buf_done(&text->value);
+	for (size_t i = 0; i < ARRAY_SIZE(text->more); i++)
+		buf_done(&text->more[i]);
 }

@@ -17,7 +17,7 @@ int keys_check(const struct egress *egress, const char *host, const struct crede
 
 /* Hold what these two put in a request. */
 struct keys_text {
-	struct buf query, value;
+	struct buf query, value, more[CREDENTIAL_MAX_HEADERS - 1];
 };
 
 int keys_remove(const struct egress *egress, const char *host, struct http_request *request,

@@ -35,9 +35,14 @@ static struct needles *needles_of(const struct credential *credential)
 {
 	auto_with(needles_unref) struct needles *needles = needles_new();
 	auto_buf struct buf basic = { .secret = true };
+	const json_t *header;
+	size_t i;
 
 	if (!needles || needles_add(needles, span_from(credential->secret)) < 0)
 		return NULL;
+	json_array_foreach(credential->more, i, header)
+		if (needles_add(needles, span_from(json_text(header, "secret"))) < 0)
+			return NULL;
 	if (credential->session_token &&
 	    needles_add(needles, span_from(credential->session_token)) < 0)
 		return NULL;

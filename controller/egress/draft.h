@@ -11,6 +11,7 @@ struct draft {
 	const struct world *world;
 	const json_t *pod;
 	json_t *policies, *cluster_policies; /* those that select it, in order */
+	json_t *allowing, *baseline;	     /* of each, those whose `allow` and `mode` count */
 	json_t *rules, *denies;
 	bool inspect_all;
 	json_t *findings;

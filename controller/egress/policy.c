@@ -148,6 +148,11 @@ static int compile_namespaced(const json_t *policy, const json_t *spec, json_t *
 		r = compile_choice(spec, "mode", "Enforce", "Audit", "audit", compiled, err);
 	if (r == 0)
 		r = weigh_selectors(spec, compiled, err);
+	if (r == 0 && json_flag(spec, "exclusive") &&
+	    json_object_set(compiled, "exclusive", json_true()) < 0)
+		return error_oom(err);
+	if (r == 0 && json_at(spec, "deny"))
+		r = compile_rules(policy, json_at(spec, "deny"), RULE_DENY, compiled, err);
 	return r ?: compile_rules(policy, json_at(spec, "allow"), RULE_ALLOW, compiled, err);
 }
 

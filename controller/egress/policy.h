@@ -4,8 +4,8 @@
  *
  *   id        its kind and name, which its rules' ids begin with
  *   accepted  the generation and spec of its last valid version, if it ever had one
- *   compiled  {spec, allow, deny, ceiling, limits, audit, forbidsAudit, inspectAll, peers} of
- *             that version, with rules as in rule.h
+ *   compiled  {spec, allow, deny, ceiling, limits, audit, exclusive, forbidsAudit, inspectAll,
+ *             peers} of that version, with rules as in rule.h
  *   invalid   what is wrong with the current spec, if anything
  *
  * A cluster policy that was never valid, and was meant to restrict, has `compiled.blocks` and a

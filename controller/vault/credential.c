@@ -6,6 +6,7 @@
 #include "lib/text.h"
 
 #include <openssl/sha.h>
+#include <strings.h>
 
 #define OWN_DOMAIN "sunaba.dev"
 #define PLACEHOLDER_BYTES 16
@@ -148,6 +149,55 @@ static int compile_header(const json_t *spec, json_t *out, struct error *err)
 	if (r == 0)
 		r = copy_texts(spec, JSON_KEYS("prefix"), json_at(out, "form"), err);
 	return r < 0 ? r : take_secret(spec, out, "secret", err);
+}
+
+static bool is_sent(const json_t *form, const char *field)
+{
+	const json_t *header;
+	size_t i;
+
+	json_array_foreach(json_at(form, "more"), i, header)
+		if (strcasecmp(json_text(header, "field"), field) == 0)
+			return true;
+	return strcasecmp(json_text(form, "field"), field) == 0;
+}
+
+static int add_header(const json_t *spec, size_t index, json_t *out, struct error *err)
+{
+	const char *name = json_text(spec, "name") ?: "";
+	json_t *form = json_at(out, "form");
+	auto_json json_t *header = json_pack("{ss}", "field", name);
+	char as[CREDENTIAL_SLOT_SIZE];
+	int r = credential_check_field(CREDENTIAL_HEADER, name, err);
+
+	if (r < 0)
+		return error_wrap(err, r, "name");
+	if (is_sent(form, name))
+		return error_msg(err, EINVAL, "name: the header %s is given twice", name);
+	if (!json_at(form, "more"))
+		json_object_set_new(form, "more", json_array());
+	if (json_array_append(json_at(form, "more"), header) < 0)
+		return error_oom(err);
+	credential_slot(as, index - 1);
+	return copy_texts(spec, JSON_KEYS("prefix"), header, err)
+		       ?: take_reference(spec, "secretKeyRef", json_at(out, "stored"), as, err);
+}
+
+static int compile_headers(const json_t *headers, json_t *out, struct error *err)
+{
+	const json_t *header;
+	size_t i;
+
+	if (json_array_size(headers) < 1 || json_array_size(headers) > CREDENTIAL_MAX_HEADERS)
+		return error_msg(err, EINVAL, ": must have from 1 to %d headers",
+				 CREDENTIAL_MAX_HEADERS);
+	json_array_foreach(headers, i, header) {
+		int r = i ? add_header(header, i, out, err) : compile_header(header, out, err);
+
+		if (r < 0)
+			return error_msg(err, r, "[%zu].%s", i, err->message);
+	}
+	return 0;
 }
 
 static int compile_query(const json_t *spec, json_t *out, struct error *err)
@@ -401,6 +451,7 @@ static const struct kind {
 } kinds[] = {
 	{ "bearer", compile_bearer },
 	{ "header", compile_header },
+	{ "headers", compile_headers },
 	{ "query", compile_query },
 	{ "basic", compile_basic },
 	{ "aws", compile_aws },
@@ -433,17 +484,24 @@ int credential_compile(const json_t *spec, json_t **ret, struct error *err)
 	if (!out)
 		return error_oom(err);
 	if (!kind)
-		return error_msg(err, EINVAL,
-				 "credential: needs exactly one of bearer, header, query, basic, "
-				 "aws, oauth2, githubApp and workloadIdentity");
+		return error_msg(
+			err, EINVAL,
+			"credential: needs exactly one of bearer, header, headers, query, basic, "
+			"aws, oauth2, githubApp and workloadIdentity");
 	if (env && (!consists_of(env, ALPHANUMERIC "_") || strchr(DIGITS, *env)))
 		return error_msg(err, EINVAL,
 				 "credential.placeholderEnv: must be a name such as API_KEY");
 	r = kind->compile(json_at(spec, kind->field), out, err);
 	if (r < 0)
-		return error_msg(err, r, "credential.%s.%s", kind->field, err->message);
+		return error_msg(err, r, "credential.%s%s%s", kind->field,
+				 kind->compile == compile_headers ? "" : ".", err->message);
 	*ret = take_ptr(&out);
 	return 0;
+}
+
+void credential_slot(char out[CREDENTIAL_SLOT_SIZE], size_t index)
+{
+	text_print(out, CREDENTIAL_SLOT_SIZE, "more%zu", index);
 }
 
 /* It owes nothing to the Secret, so rotation leaves it alone. */

@@ -26,3 +26,7 @@
 int credential_compile(const json_t *spec, json_t **ret, struct error *err);
 /* Sets the variables that the guest gets for a compiled credential: three at most. */
 int credential_add_placeholders(const json_t *credential, const char *namespace, json_t *env);
+
+#define CREDENTIAL_SLOT_SIZE 32
+/* The key in `stored` of the secret for that item of the form's `more`. */
+void credential_slot(char out[CREDENTIAL_SLOT_SIZE], size_t index);

@@ -1,5 +1,6 @@
 #include "controller/vault/vault.h"
 
+#include "controller/vault/credential.h"
 #include "controller/vault/mint.h"
 #include "controller/vault/mint_https.h"
 #include "controller/vault/vault_store.h"
@@ -176,6 +177,24 @@ static int fill(struct vault *vault, const json_t *rule, const json_t *pod, json
 	return r < 0 ? r : read_minted(vault, order, pod, values, err);
 }
 
+/* Gives each further header its secret. The list is the form's, so this makes a new one. */
+static int fill_more(json_t *whole)
+{
+	json_t *more = json_deep_copy(json_at(whole, "more")), *header;
+	char slot[CREDENTIAL_SLOT_SIZE];
+	size_t i;
+
+	if (json_at(whole, "more") && json_object_set_new(whole, "more", more) < 0)
+		return -ENOMEM;
+	json_array_foreach(more, i, header) {
+		credential_slot(slot, i);
+		if (json_object_set(header, "secret", json_at(whole, slot)) < 0)
+			return -ENOMEM;
+		json_object_del(whole, slot);
+	}
+	return 0;
+}
+
 json_t *vault_resolve(struct vault *vault, const json_t *rule, const json_t *pod)
 {
 	json_t *form = json_at(rule, "credential", "form");
@@ -188,9 +207,10 @@ json_t *vault_resolve(struct vault *vault, const json_t *rule, const json_t *pod
 	if (!json_at(whole, "name"))
 		return NULL;
 	if (fill(vault, rule, pod, whole, &err) == 0)
-		return take_ptr(&whole);
-	return json_pack("{sO sO sO* so}", "name", json_at(whole, "name"), "kind",
-			 json_at(form, "kind"), "field", json_at(form, "field"), "unavailable",
+		return fill_more(whole) < 0 ? NULL : take_ptr(&whole);
+	return json_pack("{sO sO sO* sO* so}", "name", json_at(whole, "name"), "kind",
+			 json_at(form, "kind"), "field", json_at(form, "field"), "more",
+			 json_at(form, "more"), "unavailable",
 			 json_escaped(span_from(err.message)));
 }
 

@@ -39,6 +39,21 @@ def test_the_credential_replaces_the_guests_own(proxy, net):
     }
 
 
+def test_several_headers_are_all_sent_and_all_masked(proxy, net):
+    second = "second-" + TOKEN[::-1]
+    several = keyed()
+    several["credential"]["more"] = [{"field": "X-Org", "prefix": "Org ", "secret": second}]
+    net.script = lambda peer, _: peer.sendall(reply(f"{TOKEN} {second}\n".encode()))
+    response = proxy.attach([several]).fetch(get("/", "x_org: mine", "X-Org: mine"))
+    assert net.requests[0].fields == {
+        "host": API,
+        "accept-encoding": "identity",
+        "authorization": f"Bearer {TOKEN}",
+        "x-org": f"Org {second}",
+    }
+    assert response.body == f"{'*' * len(TOKEN)} {'*' * len(second)}\n".encode()
+
+
 def test_a_broader_rule_neither_loses_nor_spreads_the_credential(proxy, net):
     broad = [rule("*.example.test"), rule(cidrs=["0.0.0.0/0"])]
     box = proxy.attach([*broad, keyed(http=[{"paths": ["/v1/**"]}])])

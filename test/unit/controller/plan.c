@@ -45,6 +45,10 @@ static void an_invalid_policy_names_the_field_and_keeps_its_rules(UNUSED void **
 		{ "{'anyPublicHost':false}", "write true" },
 		{ "{'anyPublicHost':true,'privateCIDRs':['10.0.0.0/8']}", "privateCIDRs: needs" },
 		{ "{'anyPublicHost':true," BEARER("s", "K") "}", "credential: needs hosts" },
+		{ "{'hosts':['a.test'],'credential':{'headers':[]}}", "headers: must have from 1" },
+		{ "{'hosts':['a.test'],'credential':{'headers':[{'name':'A','secretKeyRef':"
+		  "{'name':'s','key':'k'}},{'name':'a'}]}}",
+		  "headers[1].name: the header a is given twice" },
 		{ "{'sandboxes':{'podSelector':{}}}", "ports: " },
 		{ "{'sandboxes':{},'ports':[{'port':1}]}", "sandboxes: needs a podSelector" },
 		{ "{'services':[{'namespace':'a'}]}", "services[0]: " },
@@ -267,6 +271,33 @@ static void what_a_policy_costs_is_bounded(UNUSED void **state)
 	assert_finding("EgressPolicy/a", TROUBLE_LIMIT, "1 MiB");
 }
 
+static void an_exclusive_policy_silences_what_others_allow(UNUSED void **state)
+{
+	put_cluster_policy("c", "'allow':[{'hosts':['base.test']}],'deny':[{'hosts':['no.test']}]");
+	put_policy("a", "'mode':'Audit','limits':{'connections':7},'deny':[{'hosts':['b.test']}],"
+			"'allow':[{'hosts':['a.test']," BEARER("s", "K") "}]");
+	put_policy("own", "'exclusive':false,'allow':[{'hosts':['own.test']}]");
+	assert_int_equal(json_array_size(compile()), 5);
+
+	put_policy("own", "'exclusive':true,'allow':[{'hosts':['own.test']}]");
+	assert_json(compile(), "[{'id':'EgressPolicy/own:allow[0]','hosts':['own.test']," WEB "}]");
+	assert_json(json_at(plan, "env"), "{}");
+	assert_json(json_at(plan, "egress", "limits"), "{'connections':7}");
+	assert_int_equal(json_array_size(json_at(plan, "egress", "deny")), 2);
+
+	put_cluster_policy("c", "'ceiling':{}");
+	assert_json(compile(), "[]");
+}
+
+static void a_policy_can_deny(UNUSED void **state)
+{
+	put_policy("a", "'deny':[{'cidrs':['203.0.113.0/24']}]");
+	compile();
+	assert_json(json_at(plan, "egress", "deny"),
+		    "[{'id':'EgressPolicy/a:deny[0]','cidrs':['203.0.113.0/24'],"
+		    "'ports':[[1,65535]],'udpPorts':[[1,65535]]}]");
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -284,6 +315,8 @@ int main(void)
 		WORLD_TEST(two_credentials_for_one_request_are_a_conflict),
 		WORLD_TEST(a_plan_over_the_limit_has_no_rules_and_costs_no_credential),
 		WORLD_TEST(what_a_policy_costs_is_bounded),
+		WORLD_TEST(an_exclusive_policy_silences_what_others_allow),
+		WORLD_TEST(a_policy_can_deny),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -65,6 +65,25 @@ static void the_earlier_end_counts(UNUSED void **state)
 	assert_true(look(late, NULL, &terms, 60000).expired);
 }
 
+static void a_suspension_can_be_set_for_a_time(UNUSED void **state)
+{
+	const struct life_terms terms = { 0 };
+	auto_json json_t *box = sandbox("", "");
+	struct sandbox_life life;
+
+	json_object_set_new(json_at(box, "metadata"), "annotations",
+			    parse("{'" ANNOTATION_SUSPEND_AT "':'1970-01-01T00:00:55Z'}"));
+	life = look(box, NULL, &terms, 54999);
+	assert_false(life.suspended);
+	assert_int_equal(life.next_ms, 55000);
+	look(box, NULL, &terms, 55000);
+	assert_true(kube_condition_is_true(box, "Suspended"));
+
+	json_object_set_new(json_at(box, "metadata", "annotations"), ANNOTATION_SUSPEND_AT,
+			    json_string("soon"));
+	assert_int_equal(sandbox_life(box, NULL, &terms, &settings, 0, &life, NULL), -EINVAL);
+}
+
 static void how_the_pod_ended_outlasts_expiry(UNUSED void **state)
 {
 	auto_json json_t *box = sandbox("'shutdownTime':'1970-01-01T00:00:55Z',", "");
@@ -135,6 +154,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_lifetime_warns_and_then_ends),
 		cmocka_unit_test(the_earlier_end_counts),
+		cmocka_unit_test(a_suspension_can_be_set_for_a_time),
 		cmocka_unit_test(how_the_pod_ended_outlasts_expiry),
 		cmocka_unit_test(failed_pods_are_replaced_ever_more_slowly),
 		cmocka_unit_test(nothing_else_is_replaced_for_having_ended),

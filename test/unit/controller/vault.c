@@ -383,6 +383,14 @@ static void stored_credentials_take_their_form(UNUSED void **state)
 	assert_gives(BEARER, test.pod, AS_BEARER("s/k", "hush"));
 	assert_gives("{'header':{'name':'X-Key','prefix':''," REFERENCE "}}", test.pod,
 		     "{'name':'s/k','kind':'header','field':'X-Key','secret':'hush'}");
+	assert_gives("{'headers':[{'name':'A'," REFERENCE "},{'name':'B','prefix':'p '," REFERENCE
+		     "}]}",
+		     test.pod,
+		     "{'name':'s/k','kind':'header','field':'A','secret':'hush',"
+		     "'more':[{'field':'B','prefix':'p ','secret':'hush'}]}");
+	assert_refuses("{'headers':[{'name':'A'," REFERENCE "},{'name':'B','secretKeyRef':"
+		       "{'name':'s','key':'absent'}}]}",
+		       test.pod, "no key absent");
 	assert_gives("{'query':{'name':'key'," REFERENCE "}}", test.pod,
 		     "{'name':'s/k','kind':'query','field':'key','secret':'hush'}");
 	assert_gives("{'basic':{'username':'git'," REFERENCE "}}", test.pod,
