@@ -34,6 +34,8 @@ void line_free(struct line *line)
 {
 	if (!line)
 		return;
+	if (line->stream)
+		tcp_abandon(stream_fd(line->stream));
 	stream_free(line->stream);
 	timer_free(line->deadline);
 	free(line);

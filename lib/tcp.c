@@ -2,8 +2,10 @@
 
 #include "lib/inet.h"
 
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <string.h>
+#include <sys/ioctl.h>
 
 #define IDLE_S 30
 #define INTERVAL_S 10
@@ -41,6 +43,15 @@ void tcp_keep_alive(int fd)
 	inet_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, IDLE_S);
 	inet_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, INTERVAL_S);
 	inet_option(fd, IPPROTO_TCP, TCP_KEEPCNT, PROBES);
+}
+
+void tcp_abandon(int fd)
+{
+	const struct linger at_once = { .l_onoff = 1 };
+	int unsent = 0;
+
+	if (ioctl(fd, SIOCOUTQNSD, &unsent) < 0 || unsent > 0)
+		setsockopt(fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once));
 }
 
 void tcp_peer_address(int fd, char out[INET6_ADDRSTRLEN])

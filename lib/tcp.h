@@ -7,5 +7,8 @@
 int tcp_connect(const char *address, unsigned port, int *ret_fd);
 /* A peer that vanishes is then noticed within about a minute. */
 void tcp_keep_alive(int fd);
+/* Before a close. A FIN would wait behind what the peer is not reading, so this makes it a reset.
+ */
+void tcp_abandon(int fd);
 /* Empty if the peer has gone. */
 void tcp_peer_address(int fd, char out[INET6_ADDRSTRLEN]);

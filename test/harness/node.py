@@ -107,14 +107,15 @@ class Node:
             run("kubectl", "-n", install.NAMESPACE, "delete", "pod", selector, "--wait=false")
 
     def wait_for_daemons(self):
-        """Until the controller and the node daemon each have one pod, and that is Ready."""
+        """Until each of Sunaba's workloads has one pod, and that is Ready."""
 
         def recovered():
             here = f"--field-selector=spec.nodeName={self.name}"
             listing = run("kubectl", "-n", install.NAMESPACE, "get", "pods", here, "--output=json")
             pods = listing.json()["items"]
             leaving = any("deletionTimestamp" in pod["metadata"] for pod in pods)
-            return not leaving and [has_condition(pod, "Ready") for pod in pods] == [True, True]
+            ready = [has_condition(pod, "Ready") for pod in pods]
+            return not leaving and ready == [True] * len(install.WORKLOADS)
 
         eventually(recovered, "Sunaba's pods to be Ready", pause=0.5)
 
