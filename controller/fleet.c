@@ -95,6 +95,7 @@ static void assignment_free(struct fleet *fleet, struct assignment *assignment)
 	json_decref(assignment->refusal);
 	json_decref(assignment->plan);
 	json_decref(assignment->name);
+	json_decref(assignment->sandbox);
 	json_decref(assignment->outdated);
 	json_decref(assignment->findings);
 	free(assignment);
@@ -115,12 +116,14 @@ static json_t *shared_part(json_t *plan)
 		return NULL;
 	json_object_del(part, "uid");
 	json_object_del(part, "name");
+	json_object_del(part, "sandbox");
 	return kube_share(part);
 }
 
 int fleet_assign(struct fleet *fleet, const char *node, json_t *plan, json_t *findings)
 {
 	const char *uid = json_text(plan, "uid");
+	json_t *sandbox = json_at(plan, "sandbox");
 	auto_json json_t *part = shared_part(plan);
 	/* A pod never moves to another node. */
 	struct assignment *assignment =
@@ -130,7 +133,8 @@ int fleet_assign(struct fleet *fleet, const char *node, json_t *plan, json_t *fi
 
 	if (!assignment)
 		return -ENOMEM;
-	changed = !json_equal(assignment->plan, part);
+	changed = !json_equal(assignment->plan, part) ||
+		  (sandbox != assignment->sandbox && !json_equal(sandbox, assignment->sandbox));
 	/* What was never sent cannot be held, which also bounds the notes while a node is away. */
 	if (changed && assignment->ever_sent && note_outdated(assignment) < 0)
 		return -ENOMEM;
@@ -142,6 +146,8 @@ int fleet_assign(struct fleet *fleet, const char *node, json_t *plan, json_t *fi
 	json_decref(assignment->plan);
 	assignment->plan = take_ptr(&part);
 	assignment->name = assignment->name ?: json_incref(json_at(plan, "name"));
+	json_decref(assignment->sandbox);
+	assignment->sandbox = json_incref(sandbox);
 	/* Following the clock keeps a restarted controller from using a number again. */
 	fleet->last_generation =
 		now_ms > fleet->last_generation ? now_ms : fleet->last_generation + 1;

@@ -97,8 +97,9 @@ static bool must_wait(const struct node *node, const struct assignment *assignme
 
 static void send_plan(struct assignment *assignment, bool *has_view)
 {
-	auto_json json_t *plan = json_pack("{ss sO* sI}", "uid", assignment->uid, "name",
-					   assignment->name, "generation", assignment->generation);
+	auto_json json_t *plan =
+		json_pack("{ss sO* sO* sI}", "uid", assignment->uid, "name", assignment->name,
+			  "sandbox", assignment->sandbox, "generation", assignment->generation);
 	int r = json_object_update(plan, assignment->plan);
 
 	send_with_view(assignment->node, "plan", r < 0 ? NULL : json_pack("{sO}", "plan", plan),

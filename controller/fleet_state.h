@@ -8,8 +8,8 @@
 
 struct assignment {
 	struct node *node;
-	json_t *plan; /* without its UID, name and generation, so that most pods share one */
-	json_t *name;
+	json_t *plan; /* without what names the pod and its generation, so that most share one */
+	json_t *name, *sandbox;
 	json_int_t generation;
 	bool sent, applied; /* the first, on this connection */
 	bool ever_sent;

@@ -13,6 +13,7 @@
 #include "controller/egress/roster.h"
 #include "controller/egress/rule.h"
 #include "controller/egress/services.h"
+#include "controller/pod.h"
 #include "controller/vault/credential.h"
 #include "lib/egress.h"
 #include "lib/kube/object.h"
@@ -482,8 +483,9 @@ int plan_compile(const struct world *world, const json_t *pod, json_t **ret_plan
 		draft_of(world, pod, policies_for(near, pod, claim),
 			 cluster_policies_for(world->cluster_policies, world->namespace, pod));
 	auto_json json_t *plan =
-		json_pack("{si ss ss ss s{}}", "version", PLAN_VERSION, "uid", kube_uid(pod),
-			  "namespace", kube_namespace(pod), "name", kube_name(pod), "env");
+		json_pack("{si ss ss ss ss* s{}}", "version", PLAN_VERSION, "uid", kube_uid(pod),
+			  "namespace", kube_namespace(pod), "name", kube_name(pod), "sandbox",
+			  owning_sandbox(pod) ? kube_controller(pod).uid : NULL, "env");
 
 	if (!near || json_object_update(plan, json_at(pod, "spec", "shape")) < 0 ||
 	    add_placeholders(&draft, json_at(plan, "env")) < 0)

@@ -1,6 +1,7 @@
 #include "controller/reception.h"
 
 #include "controller/planner.h"
+#include "controller/preview.h"
 #include "controller/view.h"
 #include "lib/clock.h"
 #include "lib/ip.h"
@@ -124,6 +125,12 @@ static bool on_message(void *member, const char *type, json_t *body)
 {
 	struct visitor *visitor = member;
 
+	if (text_equal(type, "link") && json_int(body, "id")) {
+		channel_reply(peer_channel(visitor->peer), json_int(body, "id"),
+			      preview_reply(visitor->reception->controller, visitor->node, body),
+			      NULL, 0);
+		return true;
+	}
 	if (!text_equal(type, "resume"))
 		return fleet_link_handler.message(visitor->member, type, body);
 	if (peer_resumes(visitor->peer) && !visitor->view) {

@@ -20,3 +20,8 @@ static inline bool budget_spend(struct budget *budget, unsigned per_second, unsi
 	budget->full_at_ns = full_at;
 	return true;
 }
+
+static inline bool budget_is_full(const struct budget *budget)
+{
+	return budget->full_at_ns <= clock_monotonic_ms() * 1000000;
+}

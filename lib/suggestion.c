@@ -15,7 +15,8 @@
 #define NARROW " http"
 
 struct suggestion {
-	/* By host, or address with its prefix: a set for each list of a rule, as keys in YAML. */
+	/* By host, or address with its prefix: each list of a rule, as its members by their YAML.
+	 */
 	json_t *destinations;
 	bool incomplete;
 };
@@ -74,10 +75,13 @@ static bool find_destination(const json_t *record, char out[HOSTNAME_SIZE])
 	       text_print(out, HOSTNAME_SIZE, "%s/32", IP_TEXT(address)) == 0;
 }
 
-static int add_member(struct suggestion *suggestion, json_t *set, size_t max, const char *member)
+/* Takes the value. */
+static int add_member(struct suggestion *suggestion, json_t *set, size_t max, const char *member,
+		      json_t *value)
 {
 	if (json_object_size(set) < max || json_object_get(set, member))
-		return json_object_set_new(set, member, json_true()) < 0 ? -ENOMEM : 0;
+		return json_object_set_new(set, member, value) < 0 ? -ENOMEM : 0;
+	json_decref(value);
 	suggestion->incomplete = true;
 	return 0;
 }
@@ -91,7 +95,8 @@ static int add_port(struct suggestion *suggestion, json_t *destination, const js
 	if (port < 1 || port > UINT16_MAX)
 		return 0;
 	text_print(member, sizeof(member), "{port: %lld%s}", port, udp ? ", protocol: UDP" : "");
-	return add_member(suggestion, json_at(destination, "ports"), MAX_PORTS, member);
+	return add_member(suggestion, json_at(destination, "ports"), MAX_PORTS, member,
+			  json_pack("{sI ss*}", "port", port, "protocol", udp ? "UDP" : NULL));
 }
 
 /* Only where the name led there: a refusal may have an address of the sandbox's choosing. */
@@ -107,7 +112,8 @@ static int add_range(struct suggestion *suggestion, json_t *destination, const j
 		return 0;
 	text_print(member, sizeof(member), "\"%s/%d\"", IP_TEXT(address),
 		   ip_is_v4(address) ? 32 : 128);
-	return add_member(suggestion, json_at(destination, "privateCIDRs"), MAX_RANGES, member);
+	return add_member(suggestion, json_at(destination, "privateCIDRs"), MAX_RANGES, member,
+			  json_stringn(member + 1, strlen(member) - 2));
 }
 
 static int add_request(struct suggestion *suggestion, json_t *destination, const json_t *record)
@@ -123,7 +129,8 @@ static int add_request(struct suggestion *suggestion, json_t *destination, const
 		return 0;
 	}
 	text_print(member, sizeof(member), "{methods: [\"%s\"], paths: [\"%s\"]}", method, path);
-	return add_member(suggestion, json_at(destination, "http"), MAX_REQUESTS, member);
+	return add_member(suggestion, json_at(destination, "http"), MAX_REQUESTS, member,
+			  json_pack("{s[s] s[s]}", "methods", method, "paths", path));
 }
 
 int suggestion_add(struct suggestion *suggestion, const json_t *record)
@@ -162,6 +169,47 @@ static bool is_a_guess(const struct suggestion *suggestion, const char *name)
 	return false;
 }
 
+static bool makes_a_rule(const struct suggestion *suggestion, const char *name)
+{
+	/* Without its requests, such a rule would allow all others. */
+	if (strstr(name, NARROW) &&
+	    !json_object_size(json_at(suggestion->destinations, name, "http")))
+		return false;
+	return !is_a_guess(suggestion, name);
+}
+
+static json_t *rule_of(const char *name, json_t *destination)
+{
+	auto_json json_t *rule = json_pack("{s[s%]}", strchr(name, '/') ? "cidrs" : "hosts", name,
+					   strcspn(name, " "));
+	const char *key, *member;
+	json_t *set, *value;
+
+	json_object_foreach(destination, key, set) {
+		if (json_object_size(set) > 0 && json_object_set_new(rule, key, json_array()) < 0)
+			return NULL;
+		json_object_foreach(set, member, value)
+			if (json_array_append(json_at(rule, key), value) < 0)
+				return NULL;
+	}
+	return take_ptr(&rule);
+}
+
+json_t *suggestion_rules(const struct suggestion *suggestion, bool *ret_incomplete)
+{
+	auto_json json_t *rules = json_array();
+	const char *name;
+	json_t *destination;
+	size_t n_rules = 0;
+
+	json_object_foreach(suggestion->destinations, name, destination)
+		if (makes_a_rule(suggestion, name) && n_rules++ < MAX_RULES &&
+		    json_array_append_new(rules, rule_of(name, destination)) < 0)
+			return NULL;
+	*ret_incomplete = suggestion->incomplete || n_rules > MAX_RULES;
+	return take_ptr(&rules);
+}
+
 static void print_set(FILE *out, const json_t *destination, const char *key)
 {
 	json_t *set = json_at(destination, key), *value;
@@ -180,10 +228,7 @@ void suggestion_print(const struct suggestion *suggestion, FILE *out)
 	size_t n_rules = 0;
 
 	json_object_foreach(suggestion->destinations, name, destination) {
-		/* Without its requests, such a rule would allow all others. */
-		if (strstr(name, NARROW) && !json_object_size(json_at(destination, "http")))
-			continue;
-		if (is_a_guess(suggestion, name) || n_rules++ >= MAX_RULES)
+		if (!makes_a_rule(suggestion, name) || n_rules++ >= MAX_RULES)
 			continue;
 		fprintf(out, "%s  - %s: [\"%.*s\"]\n", n_rules == 1 ? "allow:\n" : "",
 			strchr(name, '/') ? "cidrs" : "hosts", (int)strcspn(name, " "), name);

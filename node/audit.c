@@ -28,6 +28,9 @@ int audit_format(struct buf *out, json_t *subject, json_t *record)
 	if (!line || !room || (subject && json_object_update(line, subject) < 0) ||
 	    json_object_update_missing(line, record) < 0)
 		return -ENOMEM;
+	/* It decides who may read the record. */
+	if (!json_at(subject, "sandbox"))
+		json_object_del(line, "sandbox");
 	len = json_dumpb(line, (char *)room, AUDIT_MAX_LINE, JSON_COMPACT | JSON_ENSURE_ASCII);
 	if (len == 0 || len >= AUDIT_MAX_LINE)
 		return -EMSGSIZE;
@@ -108,8 +111,9 @@ void audit_stop(void)
 
 json_t *audit_subject(const json_t *plan)
 {
-	return json_pack("{ss?ss?ss?}", "namespace", json_text(plan, "namespace"), "pod",
-			 json_text(plan, "name"), "uid", json_text(plan, "uid"));
+	return json_pack("{ss?ss?ss?ss*}", "namespace", json_text(plan, "namespace"), "pod",
+			 json_text(plan, "name"), "uid", json_text(plan, "uid"), "sandbox",
+			 json_text(plan, "sandbox"));
 }
 
 void audit_write(json_t *subject, json_t *record)

@@ -17,6 +17,7 @@
 
 #include "lib/log.h"
 #include "lib/loop.h"
+#include "lib/text.h"
 #include "node/audit.h"
 #include "node/filter.h"
 #include "node/proxy.h"
@@ -438,4 +439,18 @@ void gates_reconfigure(void)
 void gates_set_authority(json_t *authority)
 {
 	proxy_set_authority(authority);
+}
+
+struct channel *gates_find_proxy(const char *uid, json_int_t *ret_attachment)
+{
+	const struct gate *gate;
+
+	DL_FOREACH(gates, gate) {
+		if (is_attached(gate) &&
+		    text_equal(json_text(gate->attachment.subject, "uid"), uid)) {
+			*ret_attachment = gate->number;
+			return proxy_channel(gate->worker);
+		}
+	}
+	return NULL;
 }

@@ -30,6 +30,8 @@ void gates_stop(void);
 void gates_set_authority(json_t *authority);
 /* Gives the proxies a changed configuration now, ahead of any later plan. */
 void gates_reconfigure(void);
+/* The worker that has the pod's rules, and its number for the pod. NULL while the gate is shut. */
+struct channel *gates_find_proxy(const char *uid, json_int_t *ret_attachment);
 
 struct gate;
 /* The plan of that generation is in force. Comes from the loop, never from inside a call. */

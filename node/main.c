@@ -10,6 +10,7 @@
 #include "node/bucket/bucket.h"
 #include "node/collect.h"
 #include "node/gate.h"
+#include "node/history.h"
 #include "node/image.h"
 #include "node/inquiry.h"
 #include "node/install.h"
@@ -124,6 +125,8 @@ static int run_job(const char *kind, const char *text, struct error *err)
 	task_fn *task = text_equal(kind, "collect") ? collect_job : snapshots_job(kind);
 	auto_json json_t *input = json_loads(text, 0, NULL);
 
+	if (text_equal(kind, "history"))
+		task = history_job;
 	if (task)
 		return task_main(task, err);
 	for (size_t i = 0; input && i < ARRAY_SIZE(jobs); i++)

@@ -138,3 +138,20 @@ int trail_read(int root, const char *path, line_fn *fn, void *ctx, struct error 
 		r = fn(ctx, line, err);
 	return r;
 }
+
+int trail_read_back(int root, const char *path, line_fn *fn, void *ctx, struct error *err)
+{
+	auto_buf struct buf content = { 0 };
+	int r = fs_read(root, path, MAX_SEGMENT, &content, err);
+	const uint8_t *first = buf_span(&content).ptr;
+	const uint8_t *end = r == 0 && first ? memrchr(first, '\n', content.len) : NULL;
+
+	while (r == 0 && end) {
+		const uint8_t *before = memrchr(first, '\n', end - first);
+		const uint8_t *start = before ? before + 1 : first;
+
+		r = fn(ctx, SPAN(start, end - start), err);
+		end = before;
+	}
+	return r == -ENOENT ? 0 : r;
+}

@@ -38,3 +38,5 @@ int trail_walk(int root, const char *namespace, const char *pod, segment_fn *fn,
 /* Calls fn for each whole line of a segment, less its end. One that has been removed has none. */
 typedef int line_fn(void *ctx, struct span line, struct error *err);
 int trail_read(int root, const char *path, line_fn *fn, void *ctx, struct error *err);
+/* The same, from the last line to the first. Any result but 0 ends it, and is returned. */
+int trail_read_back(int root, const char *path, line_fn *fn, void *ctx, struct error *err);

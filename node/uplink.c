@@ -280,6 +280,11 @@ int uplink_start(const struct uplink_config *config, struct error *err)
 	return 0;
 }
 
+struct channel *uplink_channel(void)
+{
+	return uplink.channel;
+}
+
 void uplink_send(const char *type, json_t *body)
 {
 	if (uplink.channel)

@@ -13,6 +13,9 @@ struct uplink_config {
 
 int uplink_start(const struct uplink_config *config, struct error *err);
 
+/* For calls, which get no callback if the link ends or moves. NULL while it is down. */
+struct channel *uplink_channel(void);
+
 /* None is queued while the link is down: a new connection gives cause to repeat them. */
 void uplink_send(const char *type, json_t *body); /* takes the body */
 void uplink_send_status(void);

@@ -6,6 +6,7 @@
 #include "proxy/address.h"
 #include "proxy/authority.h"
 #include "proxy/detour.h"
+#include "proxy/forecast.h"
 #include "proxy/trust.h"
 
 static void set_resolvers(struct proxy *proxy, json_t *resolvers)
@@ -78,6 +79,24 @@ static int detach(struct proxy *proxy, struct message *message, UNUSED struct er
 	return 0;
 }
 
+/* The only call with results, so it replies by itself. */
+static int check(struct proxy *proxy, struct message *message, struct error *err)
+{
+	json_int_t id = json_int(message->body, "attachment");
+	struct attachment *attachment = attachment_find(proxy, id);
+	json_t *answer;
+	int r;
+
+	if (!attachment)
+		return error_msg(err, ENOENT, "there is no attachment %lld", id);
+	r = forecast(POLICY(attachment), json_at(message->body, "question"), &answer, err);
+	if (r < 0)
+		return r;
+	channel_reply(proxy->channel, message->id, answer, NULL, 0);
+	message->id = 0;
+	return 0;
+}
+
 static int ping(UNUSED struct proxy *proxy, UNUSED struct message *message,
 		UNUSED struct error *err)
 {
@@ -90,6 +109,7 @@ static const struct {
 } handlers[] = {
 	{ "configure", configure }, { "authority", set_authority }, { "attach", attachment_start },
 	{ "update", update },	    { "detach", detach },	    { "ping", ping },
+	{ "check", check },
 };
 
 /* A message that fails concerns one pod or one setting, so the channel stays open. */
