@@ -104,6 +104,14 @@ $(B)/bpf/%.o: proxy/bpf/%.c
 $(B)/gen/%.skel.h: $(B)/bpf/%.o
 	$(call say,SKEL) $(BPFTOOL) gen skeleton $< name $*_bpf >$@
 
+# The console's files are embedded in one object: our own, and xterm.js from the cache.
+XTERM = $(B)/gen/xterm
+ASSETS = $(foreach flavour,obj san,$(B)/$(flavour)/gateway/console/assets.o)
+$(XTERM)/licenses.txt: hack/xterm
+	$(call say,UNPACK) hack/xterm $(XTERM)
+$(ASSETS): $(wildcard gateway/console/files/*) $(XTERM)/licenses.txt
+$(ASSETS) $(B)/tidy/gateway/console/assets.ok: private SOURCE_FLAGS += -DXTERM='"$(XTERM)/"'
+
 -include $(shell find $(B)/obj $(B)/san $(B)/bpf -name '*.d' 2>/dev/null)
 
 # ---- What is shipped ----
