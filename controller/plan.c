@@ -256,6 +256,27 @@ static int add_cluster_rules(struct draft *draft, struct error *err)
 		       ?: each_rule(draft, draft->baseline, add_fixed, err);
 }
 
+/* Its author takes an exclusive policy for all that the pod has, so is told if it is not. */
+static int find_rivals(struct draft *draft, struct error *err)
+{
+	const json_t *policy, *rivals[2] = { 0 };
+	size_t i;
+
+	json_array_foreach(draft->allowing, i, policy)
+		if (json_array_size(policy_rules(policy)) || json_flag(policy, "compiled", "audit"))
+			rivals[rivals[0] != NULL] = policy;
+	json_array_foreach(draft->allowing, i, policy) {
+		const json_t *rival = rivals[rivals[0] == policy];
+
+		if (rival && json_flag(policy, "compiled", "exclusive") &&
+		    findings_add(draft->findings, policy_id(policy), TROUBLE_RIVAL,
+				 "spec.exclusive: so is %s, and pod %s has the rules of both",
+				 policy_id(rival), kube_name(draft->pod)) < 0)
+			return error_oom(err);
+	}
+	return 0;
+}
+
 static int add_namespace_rules(struct draft *draft, struct error *err)
 {
 	int r;
@@ -265,7 +286,7 @@ static int add_namespace_rules(struct draft *draft, struct error *err)
 	    (r = each_rule(draft, draft->allowing, add_fixed, err)) < 0 ||
 	    (r = each_rule(draft, draft->baseline, add_live, err)) < 0 ||
 	    (r = each_rule(draft, draft->allowing, add_live, err)) < 0 ||
-	    (r = add_audit_mode(draft, err)) < 0)
+	    (r = add_audit_mode(draft, err)) < 0 || (r = find_rivals(draft, err)) < 0)
 		return r;
 	return conflicts_find(draft->rules, draft->findings);
 }

@@ -103,3 +103,9 @@ uint64_t vm_disk_mib(const json_t *spec)
 
 	return disk.limited ? round_size(disk.amount) : VM_DEFAULT_DISK_MIB;
 }
+
+json_t *vm_size_of(const json_t *spec)
+{
+	return json_pack("{sI sI sI}", "cpus", (json_int_t)vm_cpus(spec), "memoryMiB",
+			 (json_int_t)vm_memory_mib(spec), "diskMiB", (json_int_t)vm_disk_mib(spec));
+}

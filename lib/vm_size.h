@@ -9,3 +9,5 @@
 uint64_t vm_cpus(const json_t *spec);
 uint64_t vm_memory_mib(const json_t *spec);
 uint64_t vm_disk_mib(const json_t *spec);
+/* All three, as a plan's `vm`. NULL without memory. */
+json_t *vm_size_of(const json_t *spec);

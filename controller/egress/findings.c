@@ -20,6 +20,7 @@ const char *trouble_reason(enum trouble trouble)
 		[TROUBLE_SERVICE] = "ServiceUnavailable",
 		[TROUBLE_CEILING] = "AboveCeiling",
 		[TROUBLE_AUDIT] = "AuditForbidden",
+		[TROUBLE_RIVAL] = "NotExclusive",
 		[TROUBLE_PENDING] = "Pending",
 		[TROUBLE_NONE] = "Enforced",
 	};

@@ -285,6 +285,13 @@ static void an_exclusive_policy_silences_what_others_allow(UNUSED void **state)
 	assert_json(json_at(plan, "egress", "limits"), "{'connections':7}");
 	assert_int_equal(json_array_size(json_at(plan, "egress", "deny")), 2);
 
+	assert_finding("EgressPolicy/own", TROUBLE_NONE, NULL);
+
+	put_policy("shut", "'exclusive':true");
+	assert_int_equal(json_array_size(compile()), 1);
+	assert_finding("EgressPolicy/shut", TROUBLE_RIVAL, "so is EgressPolicy/own");
+	assert_finding("EgressPolicy/own", TROUBLE_NONE, NULL);
+
 	put_cluster_policy("c", "'ceiling':{}");
 	assert_json(compile(), "[]");
 }
