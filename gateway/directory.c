@@ -5,6 +5,7 @@
 #include "lib/names.h"
 #include "lib/sandbox.h"
 #include "lib/text.h"
+#include "lib/vm_size.h"
 
 #include <utlist.h>
 
@@ -46,13 +47,20 @@ static int keep_metadata(json_t *kept, const json_t *whole)
 		       ?: kube_keep(kept, whole, "metadata", "creationTimestamp");
 }
 
+static int keep_size(json_t *kept, const json_t *whole)
+{
+	const json_t *pod = json_at(whole, "spec", "podTemplate", "spec");
+
+	return json_object_set_new(kept, "size", vm_size_of(pod)) < 0 ? -ENOMEM : 0;
+}
+
 static int trim_sandbox(json_t *kept, const json_t *whole, UNUSED const json_t *old)
 {
 	return keep_metadata(kept, whole)
 		       ?: kube_keep(kept, whole, "spec", "operatingMode")
 		       ?: kube_keep(kept, whole, "spec", "shutdownTime")
 		       ?: kube_keep(kept, whole, "spec", "shutdownPolicy")
-		       ?: kube_keep(kept, whole, "spec", "podTemplate", "spec", "containers")
+		       ?: keep_size(kept, whole)
 		       ?: kube_keep(kept, whole, "status", "conditions");
 }
 
@@ -72,6 +80,7 @@ static int trim_pod(json_t *kept, const json_t *whole, UNUSED const json_t *old)
 				json_pack("{s[{ss*}]}", "containers", "name", container)) < 0)
 		return -ENOMEM;
 	return kube_keep_controller(kept, whole)
+		       ?: kube_keep(kept, whole, "metadata", "labels", LABEL_SANDBOX_UID)
 		       ?: kube_keep(kept, whole, "spec", "nodeName")
 		       ?: kube_keep(kept, whole, "spec", "runtimeClassName")
 		       ?: kube_keep(kept, whole, "status", "phase");

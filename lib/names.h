@@ -37,6 +37,7 @@
 #define ANNOTATION_PLACED_FOR "sunaba.dev/placed-for"
 #define ANNOTATION_SAVE_ON_SUSPEND "sunaba.dev/save-on-suspend"
 #define ANNOTATION_SUSPEND_AT "sunaba.dev/suspend-at"
+#define ANNOTATION_SDK_RECORD "sunaba.dev/sdk"
 #define ANNOTATION_RECIPE "sunaba.dev/sandbox-spec"
 #define ANNOTATION_PUBLIC_PORTS "sunaba.dev/public-ports"
 #define ANNOTATION_LINKS_REVOKED "sunaba.dev/links-revoked-at"

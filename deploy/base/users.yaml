@@ -28,10 +28,11 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
-  # For the header values in network rules. It can read none.
+  # For the header values in network rules. Only a fork reads them, to get a copy of its own.
+  # Whoever may create a Sandbox can mount any Secret of the namespace anyway.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [create, delete]
+    verbs: [get, create, delete]
 ---
 # The CLI learns there where previews are.
 apiVersion: rbac.authorization.k8s.io/v1
