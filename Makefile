@@ -20,7 +20,7 @@ say = $(if $(V),,@printf '  %-6s %s\n' $1 $@;) mkdir -p $(@D);
 
 FOLDERS = agent cli controller gateway node proxy shim
 agent_NAME = sunaba-agent
-agent_LIBS = $(STATIC) $(call libs,libprotobuf-c libseccomp)
+agent_LIBS = $(STATIC) $(call libs,jansson libprotobuf-c libseccomp)
 cli_NAME = sunaba
 cli_LIBS = $(call libs,jansson libarchive libcurl yaml-0.1 openssl zlib) $(WSLAY)
 controller_NAME = sunaba-controller

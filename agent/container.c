@@ -7,6 +7,7 @@
 
 #include "agent/devices.h"
 #include "agent/limits.h"
+#include "agent/session/sessions.h"
 #include "agent/storage.h"
 #include "agent/waiters.h"
 #include "lib/log.h"
@@ -61,6 +62,7 @@ static void container_free(struct container *container)
 {
 	DL_DELETE(containers, container);
 	process_free_all(container->cgroup);
+	sessions_forget(container);
 	cgroup_free(container->cgroup);
 	storage_free(container->storage);
 	filter_done(&container->filter);
@@ -161,6 +163,12 @@ int containers_await_oom(struct ttrpc_call *call, struct error *err)
 	return waiters_add(&oom_waiters, call, err);
 }
 
+static void on_reaped(pid_t pid, int wait_status)
+{
+	sessions_note_exit(pid, wait_status);
+	review_soon();
+}
+
 int containers_setup(struct error *err)
 {
 	int r;
@@ -168,8 +176,9 @@ int containers_setup(struct error *err)
 	review_timer = timer_new(review, NULL);
 	if (!review_timer)
 		return error_oom(err);
+	sessions_setup();
 	r = cgroup_setup(review_soon, err);
-	return r < 0 ? r : process_setup(review_soon, err);
+	return r < 0 ? r : process_setup(on_reaped, err);
 }
 
 /* ---- Creation ---- */
@@ -191,6 +200,7 @@ static void on_exited(void *ctx)
 {
 	struct container *container = ctx;
 
+	sessions_note_stop(container);
 	if (container->shares_pids)
 		kill_all(container);
 }
@@ -336,27 +346,43 @@ int container_start(struct container *container, struct ttrpc_call *call, struct
 	return process_start(container->first, call, err);
 }
 
+int container_prepare_launch(const struct container *container, struct launch *ret, int *ret_fd,
+			     struct error *err)
+{
+	pid_t peer = process_pid(container->first);
+	int delegated = -1, r;
+
+	if (!peer || container->removing)
+		return error_msg(err, EBUSY, "cannot exec in a stopped container");
+	r = cgroup_open_delegated(container->cgroup, peer, &delegated, err);
+	if (r < 0)
+		return r;
+	*ret = (struct launch){
+		.peer = peer,
+		.cgroup_fd = delegated >= 0 ? delegated : cgroup_fd(container->cgroup),
+		.all_devices = container->all_devices,
+		.filter = &container->filter,
+	};
+	*ret_fd = delegated;
+	return 0;
+}
+
 int container_exec(struct container *container, const char *exec_id, const Grpc__Process *process,
 		   struct ttrpc_call *call, struct error *err)
 {
-	struct launch launch = {
-		.process = process,
-		.peer = process_pid(container->first),
-		.all_devices = container->all_devices,
-		.filter = &container->filter,
-		.source = container->source,
-	};
 	auto_close int delegated = -1;
+	struct launch launch;
 	int r;
 
 	if (!*exec_id)
 		return error_msg(err, EINVAL, "an exec needs an id");
-	if (!launch.peer || container->removing)
-		return error_msg(err, EBUSY, "cannot exec in a stopped container");
-	r = cgroup_open_delegated(container->cgroup, launch.peer, &delegated, err);
-	if (r < 0)
+	r = container_prepare_launch(container, &launch, &delegated, err);
+	if (r != 0)
 		return r;
-	launch.cgroup_fd = delegated >= 0 ? delegated : cgroup_fd(container->cgroup);
+	if (sessions_serve(process))
+		return sessions_open(container, exec_id, process, call, err);
+	launch.process = process;
+	launch.source = container->source;
 	return process_exec(container->cgroup, exec_id, &launch, call, err);
 }
 

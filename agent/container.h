@@ -24,6 +24,9 @@ int container_find(const char *id, struct container **ret, struct error *err);
 int container_start(struct container *container, struct ttrpc_call *call, struct error *err);
 int container_exec(struct container *container, const char *exec_id, const Grpc__Process *process,
 		   struct ttrpc_call *call, struct error *err);
+/* All of a launch but its process. The caller closes *ret_fd, which may be -1, after the fork. */
+int container_prepare_launch(const struct container *container, struct launch *ret, int *ret_fd,
+			     struct error *err);
 int container_pause(struct container *container, struct ttrpc_call *call, struct error *err);
 int container_resume(struct container *container, struct error *err);
 /* Renames one of those, and resumes it. Its directories and its cgroup keep their names. */

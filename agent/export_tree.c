@@ -23,7 +23,8 @@
 
 struct walk {
 	int out_fd;
-	const char *roots;
+	int (*emit)(struct span bytes); /* in place of that */
+	const char *roots;		/* NULL leaves trust stores as they are */
 	struct buf out;
 	void *links; /* a tree of struct link */
 	char path[PATH_MAX];
@@ -53,7 +54,7 @@ static int flush(struct walk *walk, size_t threshold)
 	if (bytes.len < threshold)
 		return 0;
 	buf_consume(&walk->out, bytes.len);
-	return fs_write_all(walk->out_fd, bytes);
+	return walk->emit ? walk->emit(bytes) : fs_write_all(walk->out_fd, bytes);
 }
 
 /* ---- Headers ---- */
@@ -197,8 +198,10 @@ static int add_file(struct walk *walk, int fd, const struct stat *st)
 {
 	struct tar_entry entry = entry_of(walk, REGTYPE, st);
 	auto_buf struct buf cleaned = { 0 };
-	int edited = export_untrust(walk->roots, walk->path, fd, st->st_size, &cleaned), r = 0;
+	int edited = 0, r = 0;
 
+	if (walk->roots)
+		edited = export_untrust(walk->roots, walk->path, fd, st->st_size, &cleaned);
 	if (edited == -EACCES)
 		export_tell("still trusts the sandbox's CA, as it cannot be edited", walk->path);
 	else if (edited < 0 || (edited && cleaned.len == 0))
@@ -248,7 +251,9 @@ static int add_symlink(struct walk *walk, int dirfd, const char *name, const str
 		return errno == EINVAL ? -ESTALE : negative_errno(errno);
 	walk->value[len] = '\0';
 	entry.link = walk->value;
-	return export_is_anchor(walk->path, entry.link) ? 0 : add_header(walk, entry, -1);
+	if (walk->roots && export_is_anchor(walk->path, entry.link))
+		return 0;
+	return add_header(walk, entry, -1);
 }
 
 /* Fails with -ENOENT or -ESTALE, having added nothing, if the name went or changed its kind. */
@@ -321,6 +326,28 @@ static int add_children(struct walk *walk, int dirfd)
 	return r;
 }
 
+static int finish(struct walk *walk, int result)
+{
+	int r = result ?: buf_append(&walk->out, tar_trailer()) ?: flush(walk, 0);
+
+	tdestroy(walk->links, free);
+	buf_done(&walk->out);
+	return r;
+}
+
+int export_path(const char *path, int (*emit)(struct span bytes), struct error *err)
+{
+	auto_free struct walk *walk = calloc(1, sizeof(*walk));
+	int r;
+
+	if (!walk)
+		return error_oom(err);
+	walk->emit = emit;
+	walk->path[0] = '.';
+	r = finish(walk, add_opened(walk, AT_FDCWD, path));
+	return r < 0 ? error_set(err, r, "read %.200s%.200s", path, walk->path + 1) : 0;
+}
+
 int export_tree(int dirfd, const char *roots, int out_fd, struct error *err)
 {
 	auto_free struct walk *walk = calloc(1, sizeof(*walk));
@@ -330,8 +357,6 @@ int export_tree(int dirfd, const char *roots, int out_fd, struct error *err)
 		return error_oom(err);
 	walk->out_fd = out_fd;
 	walk->roots = roots;
-	r = add_children(walk, dirfd) ?: buf_append(&walk->out, tar_trailer()) ?: flush(walk, 0);
-	tdestroy(walk->links, free);
-	buf_done(&walk->out);
+	r = finish(walk, add_children(walk, dirfd));
 	return r < 0 ? error_set(err, r, "/%.200s", walk->path) : 0;
 }

@@ -200,16 +200,37 @@ static int become_user(const struct launch *launch, struct error *err)
 {
 	const Grpc__Process *process = launch->process;
 	const char *cwd = *process->cwd ? process->cwd : "/";
-	bool entered = chdir(cwd) == 0;
+	bool entered = !launch->chosen_cwd && chdir(cwd) == 0;
 	int r = privileges_drop(process, launch->all_devices, err);
 	char reached[PATH_MAX];
 
 	if (r < 0)
 		return r;
 	/* getcwd() fails if a link in /proc led out of the root (CVE-2024-21626). */
-	if ((!entered && chdir(cwd) < 0) || !getcwd(reached, sizeof(reached)))
-		return error_set(err, errno, "chdir to cwd (\"%s\") set in config.json failed",
-				 cwd);
+	if ((entered || chdir(cwd) == 0) && getcwd(reached, sizeof(reached)))
+		return 0;
+	if (launch->adapt)
+		return error_msg(err, ENOTDIR, "enter the directory %s: %s", cwd,
+				 errno_text(errno));
+	return error_set(err, errno, "chdir to cwd (\"%s\") set in config.json failed", cwd);
+}
+
+static int adapt(const struct launch *launch, Grpc__Process *process, struct error *err)
+{
+	uid_t before = process->user->uid;
+	int r = launch->adapt(launch->ctx, process, err);
+
+	if (r < 0 || process->user->uid == before)
+		return r;
+	return adopt_stdio((int[]){ 0, 1, 2 }, process->user->uid, err);
+}
+
+static int report_pid(struct error *err)
+{
+	struct launch_report report = { .kind = LAUNCH_EXECUTING, .pid = getpid() };
+
+	if (write(REPORT_FD, &report, sizeof(report)) < 0)
+		return error_set(err, errno, "report the start");
 	return 0;
 }
 
@@ -224,7 +245,7 @@ static int await_start(struct error *err)
 }
 
 /* Returns only on failure. */
-static int run(const struct launch *launch, int peer_fd, struct error *err)
+static int execute(const struct launch *launch, struct error *err)
 {
 	const Grpc__Process *process = launch->process;
 	auto_free char **argv = calloc(process->n_args + 1, sizeof(*argv));
@@ -235,9 +256,7 @@ static int run(const struct launch *launch, int peer_fd, struct error *err)
 	if (!argv)
 		return error_oom(err);
 	memcpy(argv, process->args, process->n_args * sizeof(*argv));
-	r = enter_container(launch, peer_fd, err);
-	if (r == 0)
-		r = prepare_as_root(launch, err);
+	r = prepare_as_root(launch, err);
 	if (r < 0)
 		return r;
 	umask(022);
@@ -255,12 +274,25 @@ static int run(const struct launch *launch, int peer_fd, struct error *err)
 		r = program_find(argv[0], getenv("PATH"), &path, err);
 	if (r == 0 && launch->spec)
 		r = await_start(err);
+	if (r == 0 && launch->adapt)
+		r = report_pid(err);
 	if (r == 0 && process->nonewprivileges)
 		r = filter_load(launch->filter, err);
 	if (r != 0)
 		return r;
 	execv(path, argv);
 	return error_set(err, errno, "exec %s", path);
+}
+
+static int run(struct launch launch, int peer_fd, struct error *err)
+{
+	Grpc__Process process = *launch.process;
+	int r = enter_container(&launch, peer_fd, err);
+
+	launch.process = &process;
+	if (r == 0 && launch.adapt)
+		r = adapt(&launch, &process, err);
+	return r < 0 ? r : execute(&launch, err);
 }
 
 static _Noreturn void child(const struct launch *launch, const int stdio[3], int report_fd,
@@ -274,7 +306,7 @@ static _Noreturn void child(const struct launch *launch, const int stdio[3], int
 		_exit(EXIT_LAUNCH_FAILED);
 	if ((process->terminal && launch->spec) ||
 	    adopt_stdio(stdio, process->user->uid, &report.error) == 0)
-		run(launch, peer_fd, &report.error);
+		run(*launch, peer_fd, &report.error);
 	UNUSED ssize_t sent = write(REPORT_FD, &report, sizeof(report));
 	_exit(EXIT_LAUNCH_FAILED);
 }
@@ -302,6 +334,32 @@ static _Noreturn void exporter(const struct launch *launch, const int stdio[3], 
 	/* Closing the report's socket stands for the exec. */
 	close_range(STDERR_FILENO + 1, ~0U, 0);
 	_exit(export_main(launch->source, launch->process));
+}
+
+/* ---- In a session's worker, which launch.h explains ---- */
+
+static int enter_as_worker(const struct launch *launch, struct error *err)
+{
+	int peer = pidfd_open(launch->peer, 0), r = begin_session(launch->process, err);
+
+	if (r == 0 && (peer < 0 || setns(peer, CLONE_NEWNS | CLONE_NEWCGROUP) < 0))
+		r = error_set(err, errno, "join the container");
+	if (close_range(STDERR_FILENO + 1, ~0U, 0) < 0)
+		r = error_set(err, errno, "close the agent's descriptors");
+	return r;
+}
+
+static _Noreturn void worker(const struct launch *launch, const int stdio[2],
+			     void (*work)(void *ctx, const struct error *failure))
+{
+	struct error err;
+
+	/* Standard error cannot be written to, and only keeps its number from a file. */
+	if (dup2(stdio[0], STDIN_FILENO) < 0 || dup2(stdio[1], STDOUT_FILENO) < 0 ||
+	    dup2(stdio[0], STDERR_FILENO) < 0)
+		_exit(EXIT_LAUNCH_FAILED);
+	work(launch->ctx, enter_as_worker(launch, &err) < 0 ? &err : NULL);
+	_exit(EXIT_SUCCESS);
 }
 
 /* ---- In the leader of an exec's session, which terminal.h explains ---- */
@@ -431,6 +489,27 @@ int launch_fork(const struct launch *launch, const int stdio[3], int report_fd,
 	if (launch->peer && setns(self, CLONE_NEWPID) < 0)
 		abort(); /* every later child would land in that container */
 	return r;
+}
+
+int launch_worker(const struct launch *launch, const int stdio[2],
+		  void (*work)(void *ctx, const struct error *failure), int *ret_pidfd,
+		  struct error *err)
+{
+	pid_t pid = fork_with(CLONE_INTO_CGROUP, launch->cgroup_fd);
+	int pidfd, r;
+
+	if (pid == 0)
+		worker(launch, stdio, work);
+	if (pid < 0)
+		return error_set(err, errno, "fork");
+	pidfd = pidfd_open(pid, 0);
+	if (pidfd < 0) {
+		r = error_set(err, errno, "open process %d", pid);
+		kill(pid, SIGKILL);
+		return r;
+	}
+	*ret_pidfd = pidfd;
+	return 0;
 }
 
 /*

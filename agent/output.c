@@ -1,9 +1,9 @@
 #include "agent/output.h"
 
-#include "lib/buf.h"
 #include "lib/loop.h"
 
 #include <sys/ioctl.h>
+#include <sys/param.h>
 
 #define READ_SIZE (64 * 1024)
 /* More than a terminal holds beyond what FIONREAD counts. */
@@ -14,6 +14,7 @@ struct output {
 	struct watch *watch;
 	struct buf bytes;
 	uint64_t offset;
+	size_t window;
 	bool ended, abandoned;
 	void (*changed)(void *ctx);
 	void *ctx;
@@ -30,14 +31,14 @@ static void update_watch(struct output *output)
 {
 	if (output->watch)
 		watch_set(output->watch,
-			  output->ended || output->bytes.len < OUTPUT_WINDOW ? WATCH_READ : 0);
+			  output->ended || output->bytes.len < output->window ? WATCH_READ : 0);
 }
 
 /* Returns how much it read. A terminal's end is EIO. */
-static size_t read_some(struct output *output)
+static size_t read_some(struct output *output, size_t max)
 {
 	static uint8_t chunk[READ_SIZE];
-	ssize_t n = read(output->fd, chunk, sizeof(chunk));
+	ssize_t n = read(output->fd, chunk, MIN(max, sizeof(chunk)));
 
 	if (n < 0 && (errno == EAGAIN || errno == EINTR))
 		return 0;
@@ -52,7 +53,7 @@ static void on_readable(void *ctx, UNUSED unsigned events)
 {
 	struct output *output = ctx;
 
-	read_some(output);
+	read_some(output, output->ended ? READ_SIZE : output->window - output->bytes.len);
 	update_watch(output);
 	if (!output->abandoned)
 		output->changed(output->ctx);
@@ -65,7 +66,9 @@ struct output *output_new(void (*changed)(void *ctx), void *ctx)
 	struct output *output = malloc(sizeof(*output));
 
 	if (output)
-		*output = (struct output){ .fd = -1, .changed = changed, .ctx = ctx };
+		*output = (struct output){
+			.fd = -1, .window = OUTPUT_WINDOW, .changed = changed, .ctx = ctx
+		};
 	return output;
 }
 
@@ -81,6 +84,17 @@ int output_attach(struct output *output, int fd)
 	return 0;
 }
 
+void output_set_window(struct output *output, size_t window)
+{
+	output->window = window;
+	update_watch(output);
+}
+
+struct buf *output_buffer(struct output *output)
+{
+	return &output->bytes;
+}
+
 void output_cut(struct output *output)
 {
 	size_t limit, n = 1;
@@ -92,7 +106,7 @@ void output_cut(struct output *output)
 	ioctl(output->fd, FIONREAD, &waiting);
 	limit = output->bytes.len + waiting + TERMINAL_BACKLOG;
 	while (output->watch && n > 0 && output->bytes.len < limit)
-		n = read_some(output);
+		n = read_some(output, READ_SIZE);
 	output->ended = true;
 	update_watch(output);
 	output->changed(output->ctx);
@@ -114,6 +128,8 @@ int output_acknowledge(struct output *output, uint64_t offset)
 	if (offset < output->offset || offset - output->offset > output->bytes.len)
 		return -ERANGE;
 	buf_consume(&output->bytes, offset - output->offset);
+	if (output->bytes.len == 0)
+		buf_done(&output->bytes);
 	output->offset = offset;
 	update_watch(output);
 	return 0;

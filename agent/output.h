@@ -1,8 +1,8 @@
 /* One output stream of a process, kept until its reader acknowledges it. */
 #pragma once
 
+#include "lib/buf.h"
 #include "lib/error.h"
-#include "lib/span.h"
 
 /* With this much unacknowledged, reading stops and the process blocks. */
 #define OUTPUT_WINDOW (256 * 1024)
@@ -13,6 +13,10 @@ struct output;
 struct output *output_new(void (*changed)(void *ctx), void *ctx);
 /* Takes the descriptor, also when it fails. */
 int output_attach(struct output *output, int fd);
+/* In place of OUTPUT_WINDOW. */
+void output_set_window(struct output *output, size_t window);
+/* For a stream with no descriptor, which its owner appends to. */
+struct buf *output_buffer(struct output *output);
 /* Ends the stream after all that has been written so far, even if a writer remains. */
 void output_cut(struct output *output);
 /* Writers that remain are not disturbed: what they write is discarded until they are gone. */

@@ -25,6 +25,7 @@ struct process {
 		STARTED, /* or failed: the child has nothing more to report */
 	} stage;
 	const struct process_owner *owner; /* only a first process has one */
+	void (*stopped)(void *ctx);	   /* set while the agent serves it */
 	void *ctx;
 	struct streams *streams;
 
@@ -41,12 +42,19 @@ struct process {
 
 static struct process *processes;
 static int child_signals = -1;
-static void (*after_reaping)(void);
+static void (*after_reaping)(pid_t pid, int wait_status);
+
+static bool is_running(const struct process *process)
+{
+	return process->pid || process->stopped;
+}
 
 static void process_free(struct process *process)
 {
 	struct error gone;
 
+	if (process->stopped)
+		process->stopped(process->ctx);
 	error_msg(&gone, ENOENT, "the process was deleted");
 	if (process->start_call)
 		ttrpc_fail(process->start_call, &gone);
@@ -155,14 +163,11 @@ static int fork_child(struct process *process, const struct launch *launch, stru
 	return r;
 }
 
-static int process_new(const struct cgroup *cgroup, const char *id, const struct launch *launch,
-		       struct process **ret, struct error *err)
+static int process_add(const struct cgroup *cgroup, const char *id, struct process **ret,
+		       struct error *err)
 {
 	auto_with(process_free) struct process *process = NULL;
-	int r;
 
-	if (!launch->process || !launch->process->user || launch->process->n_args == 0)
-		return error_msg(err, EINVAL, "a process needs a user and a command");
 	if (process_find(cgroup, id))
 		return error_msg(err, EEXIST, "process %s already exists", id);
 	process = malloc(sizeof(*process));
@@ -173,10 +178,27 @@ static int process_new(const struct cgroup *cgroup, const char *id, const struct
 		.id = strdup(id),
 		.streams = streams_new(),
 		.report_fd = -1,
-		.earlier_oom_kills = launch->spec ? 0 : cgroup_oom_kills(cgroup),
 	};
 	DL_APPEND(processes, process);
-	r = process->id && process->streams ? fork_child(process, launch, err) : error_oom(err);
+	if (!process->id || !process->streams)
+		return error_oom(err);
+	*ret = take_ptr(&process);
+	return 0;
+}
+
+static int process_new(const struct cgroup *cgroup, const char *id, const struct launch *launch,
+		       struct process **ret, struct error *err)
+{
+	auto_with(process_free) struct process *process = NULL;
+	int r;
+
+	if (!launch->process || !launch->process->user || launch->process->n_args == 0)
+		return error_msg(err, EINVAL, "a process needs a user and a command");
+	r = process_add(cgroup, id, &process, err);
+	if (r != 0)
+		return r;
+	process->earlier_oom_kills = launch->spec ? 0 : cgroup_oom_kills(cgroup);
+	r = fork_child(process, launch, err);
 	if (r == 0)
 		*ret = take_ptr(&process);
 	return r;
@@ -219,6 +241,19 @@ int process_exec(const struct cgroup *cgroup, const char *id, const struct launc
 	return 0;
 }
 
+int process_serve(const struct cgroup *cgroup, const char *id, void (*stopped)(void *ctx),
+		  void *ctx, struct process **ret, struct error *err)
+{
+	int r = process_add(cgroup, id, ret, err);
+
+	if (r != 0)
+		return r;
+	(*ret)->stage = STARTED;
+	(*ret)->stopped = stopped;
+	(*ret)->ctx = ctx;
+	return 0;
+}
+
 /* ---- Exit ---- */
 
 static void announce_exit(struct process *process)
@@ -233,6 +268,14 @@ static void announce_exit(struct process *process)
 	waiters_reply(&process->deleting, &katas);
 	if (deletes)
 		process_delete(process, NULL);
+}
+
+void process_end(struct process *process, int status)
+{
+	process->stopped = NULL;
+	process->status = status;
+	streams_finish(process->streams);
+	announce_exit(process);
 }
 
 static void record_exit(struct process *process, int wait_status)
@@ -268,11 +311,11 @@ static void reap(UNUSED void *ctx, UNUSED unsigned events)
 		DL_SEARCH_SCALAR(processes, process, leader, pid);
 		if (process)
 			process->leader = 0;
+		after_reaping(pid, status);
 	}
-	after_reaping();
 }
 
-int process_setup(void (*reaped)(void), struct error *err)
+int process_setup(void (*reaped)(pid_t pid, int wait_status), struct error *err)
 {
 	static struct watch *watch;
 	sigset_t mask;
@@ -294,13 +337,18 @@ int process_await(struct process *process, bool deletes, struct ttrpc_call *call
 {
 	int r = waiters_add(deletes ? &process->deleting : &process->awaiting, call, err);
 
-	if (r == 0 && !process->pid)
+	if (r == 0 && !is_running(process))
 		announce_exit(process);
 	return r;
 }
 
 int process_signal(struct process *process, int signal, struct error *err)
 {
+	if (process->stopped) {
+		process->stopped(process->ctx);
+		process_end(process, 128 + signal);
+		return 0;
+	}
 	if (!process->pid)
 		return error_msg(err, ENOENT, "process already finished");
 	if (kill(process->pid, signal) < 0)
@@ -311,13 +359,13 @@ int process_signal(struct process *process, int signal, struct error *err)
 int process_kill_family(struct process *process, struct error *err)
 {
 	if (!process->pid)
-		return error_msg(err, ENOENT, "process already finished");
+		return process_signal(process, SIGKILL, err);
 	return family_kill(process->pid, process->leader ?: process->pid, err);
 }
 
 int process_delete(struct process *process, struct error *err)
 {
-	if (process->pid)
+	if (is_running(process))
 		return error_msg(err, EBUSY, "process %s is still running", process->id);
 	if (!process->owner)
 		process_free(process);

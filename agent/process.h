@@ -14,8 +14,8 @@ struct process_owner {
 	void (*exited)(void *ctx);
 };
 
-/* Once, at boot: from then on the agent reaps its children, and then calls `reaped`. */
-int process_setup(void (*reaped)(void), struct error *err);
+/* Once, at boot: from then on the agent reaps its children, and calls `reaped` for each. */
+int process_setup(void (*reaped)(pid_t pid, int wait_status), struct error *err);
 
 /* A process is known by its container's cgroup, which outlives it, and by its id. */
 int process_create_first(const struct cgroup *cgroup, const char *id, const struct launch *launch,
@@ -25,6 +25,14 @@ int process_create_first(const struct cgroup *cgroup, const char *id, const stru
 int process_start(struct process *process, struct ttrpc_call *call, struct error *err);
 int process_exec(const struct cgroup *cgroup, const char *id, const struct launch *launch,
 		 struct ttrpc_call *call, struct error *err);
+
+/*
+ * An exec that is no process, since the agent serves its streams. That goes on until process_end(),
+ * or until `stopped` is called, for a signal or because the exec is gone.
+ */
+int process_serve(const struct cgroup *cgroup, const char *id, void (*stopped)(void *ctx),
+		  void *ctx, struct process **ret, struct error *err);
+void process_end(struct process *process, int status);
 
 struct process *process_find(const struct cgroup *cgroup, const char *id);
 /* 0 once it has exited. */

@@ -1,44 +1,16 @@
 #include "agent/program.h"
 
+#include "agent/passwd.h"
 #include "lib/fs.h"
 #include "lib/text.h"
 
 #define MAX_PASSWD_SIZE (16 << 20)
 
-/* The text up to the separator, or all that is left. */
-static struct span take_field(struct span *in, char separator)
-{
-	struct span field;
-
-	if (!span_take_until(in, separator, &field)) {
-		field = *in;
-		in->len = 0;
-	}
-	return field;
-}
-
 struct span program_home(struct span passwd, uint32_t uid)
 {
-	enum {
-		NAME,
-		PASSWORD,
-		UID,
-		GID,
-		COMMENT,
-		HOME,
-		N_FIELDS
-	};
+	struct passwd_user user;
 
-	while (passwd.len > 0) {
-		struct span line = take_field(&passwd, '\n'), fields[N_FIELDS];
-		uint64_t found;
-
-		for (size_t i = 0; i < N_FIELDS; i++)
-			fields[i] = take_field(&line, ':');
-		if (text_to_uint(fields[UID], UINT32_MAX, &found) == 0 && found == uid)
-			return fields[HOME].len ? fields[HOME] : span_from("/");
-	}
-	return span_from("/");
+	return passwd_find_uid(passwd, uid, &user) ? user.home : span_from("/");
 }
 
 static int set_home(uint32_t uid, struct error *err)
@@ -89,13 +61,13 @@ static int check_executable(const char *path)
 	return faccessat(AT_FDCWD, path, X_OK, AT_EACCESS) < 0 ? negative_errno(errno) : 0;
 }
 
-/* Tools match on runc's words. ENOENT would tell containerd that the container is gone. */
+/* Tools match on runc's words. */
 static int not_runnable(const char *name, int cause, struct error *err)
 {
 	if (cause == -ENOENT)
-		return error_msg(err, ENOEXEC, "exec: \"%s\": stat %s: no such file or directory",
+		return error_msg(err, ENOENT, "exec: \"%s\": stat %s: no such file or directory",
 				 name, name);
-	return error_msg(err, ENOEXEC, "exec: \"%s\": %s", name,
+	return error_msg(err, cause, "exec: \"%s\": %s", name,
 			 cause == -EACCES ? "permission denied" : errno_text(cause));
 }
 
@@ -112,7 +84,7 @@ int program_find(const char *name, const char *search_path, char **ret, struct e
 		return *ret ? 0 : error_oom(err);
 	}
 	while (rest.len > 0) {
-		struct span directory = take_field(&rest, ':');
+		struct span directory = passwd_take_field(&rest, ':');
 		auto_free char *path = text_format("%.*s%s%s", SPAN_ARG(directory),
 						   directory.len ? "/" : "./", name);
 
@@ -123,5 +95,5 @@ int program_find(const char *name, const char *search_path, char **ret, struct e
 			return 0;
 		}
 	}
-	return error_msg(err, ENOEXEC, "exec: \"%s\": executable file not found in $PATH", name);
+	return error_msg(err, ENOENT, "exec: \"%s\": executable file not found in $PATH", name);
 }

@@ -9,9 +9,6 @@
 #include <fcntl.h>
 #include <sys/ioctl.h>
 
-/* How long after an exit a child's output still counts, as that of `cmd > >(tee log)` should. */
-#define LINGER_MS 500
-
 struct reader {
 	struct output *output;
 	struct ttrpc_call *call;
@@ -33,6 +30,8 @@ struct streams {
 	struct reader outputs[2];
 	int terminal;
 	struct timer *linger;
+	const struct streams_server *server;
+	void *ctx;
 };
 
 static void fail_call(struct ttrpc_call **call, int code, const char *why)
@@ -98,6 +97,8 @@ int streams_read(struct streams *streams, unsigned stream, uint64_t offset, uint
 		return error_msg(err, EINVAL, "offset %llu is outside the output that is kept",
 				 (unsigned long long)offset);
 	start_read(&streams->outputs[stream], max, false, call);
+	if (streams->server)
+		streams->server->output_taken(streams->ctx);
 	return 0;
 }
 
@@ -105,6 +106,8 @@ void streams_consume(struct streams *streams, unsigned stream, uint32_t max,
 		     struct ttrpc_call *call)
 {
 	start_read(&streams->outputs[stream], max, true, call);
+	if (streams->server)
+		streams->server->output_taken(streams->ctx);
 }
 
 /* ---- Input ---- */
@@ -165,14 +168,29 @@ int streams_write(struct streams *streams, struct span bytes, struct ttrpc_call 
 	writer->bytes = bytes;
 	writer->written = 0;
 	ttrpc_on_cancel(call, forget_call, &writer->call);
-	serve_writer(writer, 0);
+	if (streams->server)
+		streams->server->input(streams->ctx, bytes);
+	else
+		serve_writer(writer, 0);
 	return 0;
+}
+
+void streams_accept_input(struct streams *streams)
+{
+	Grpc__WriteStreamResponse response = GRPC__WRITE_STREAM_RESPONSE__INIT;
+
+	response.len = streams->input.bytes.len;
+	if (streams->input.call)
+		ttrpc_reply(take_ptr(&streams->input.call), &response);
 }
 
 void streams_close_input(struct streams *streams)
 {
 	streams->input.closing = true;
-	serve_writer(&streams->input, 0);
+	if (streams->server)
+		streams->server->input(streams->ctx, SPAN(NULL, 0));
+	else
+		serve_writer(&streams->input, 0);
 }
 
 /* ---- All three ---- */
@@ -245,10 +263,29 @@ int streams_attach_terminal(struct streams *streams, int master, struct error *e
 	return r < 0 ? error_set(err, r, "attach the terminal") : 0;
 }
 
+void streams_serve(struct streams *streams, const struct streams_server *server, void *ctx)
+{
+	streams->server = server;
+	streams->ctx = ctx;
+}
+
+struct buf *streams_output(struct streams *streams)
+{
+	return output_buffer(streams->outputs[0].output);
+}
+
+void streams_flush(struct streams *streams)
+{
+	serve_reader(&streams->outputs[0]);
+}
+
 void streams_finish(struct streams *streams)
 {
 	close_writer(&streams->input);
-	timer_start(streams->linger, LINGER_MS);
+	if (take_ptr(&streams->server))
+		cut_outputs(streams);
+	else
+		timer_start(streams->linger, STREAMS_LINGER_MS);
 }
 
 void streams_rebase(struct streams *streams)

@@ -1,7 +1,11 @@
 /* A process's standard streams, and the calls that wait on them. */
 #pragma once
 
+#include "lib/buf.h"
 #include "lib/ttrpc.h"
+
+/* How long after an exit a child's output still counts, as that of `cmd > >(tee log)` should. */
+#define STREAMS_LINGER_MS 500
 
 struct streams;
 
@@ -9,10 +13,22 @@ struct streams *streams_new(void);
 /* Fails the calls that still wait. */
 void streams_free(struct streams *streams);
 
-/* One of these two connects them. The caller closes child_ends, even after a failure. */
+/* One of these three connects them. The caller closes child_ends, even after a failure. */
 int streams_open_pipes(struct streams *streams, int child_ends[3], struct error *err);
 /* Takes the descriptor, also when it fails. */
 int streams_attach_terminal(struct streams *streams, int master, struct error *err);
+/* The agent itself is at the other end, until streams_finish(). A callback may only take note. */
+struct streams_server {
+	/* No more comes before streams_accept_input(). No bytes mean the end. */
+	void (*input)(void *ctx, struct span bytes);
+	void (*output_taken)(void *ctx);
+};
+void streams_serve(struct streams *streams, const struct streams_server *server, void *ctx);
+void streams_accept_input(struct streams *streams);
+/* The unacknowledged standard output. The server appends to it, and then flushes. */
+struct buf *streams_output(struct streams *streams);
+void streams_flush(struct streams *streams);
+
 /* The process has exited. Its output ends soon, even if a child of it holds the streams. */
 void streams_finish(struct streams *streams);
 /* As output_rebase(). */
