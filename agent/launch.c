@@ -6,6 +6,7 @@
  */
 #include "agent/launch.h"
 
+#include "agent/idle.h"
 #include "agent/mount.h"
 #include "agent/privileges.h"
 #include "agent/program.h"
@@ -27,6 +28,7 @@
 #include <sys/syscall.h>
 
 #define REPORT_FD 3
+#define PROGRAM_FD 4 /* only for IDLE_COMMAND */
 #define EXIT_LAUNCH_FAILED 255
 #define PAUSE_USER 65535
 #define ANSWER_TIMEOUT_MS (10 * 1000)
@@ -164,17 +166,34 @@ static int begin_session(const Grpc__Process *process, struct error *err)
 	return fs_set(AT_FDCWD, "/proc/self/oom_score_adj", score, err);
 }
 
+static bool is_idle(const struct launch *launch)
+{
+	return launch->spec && text_equal(launch->process->args[0], IDLE_COMMAND);
+}
+
+static int keep_idle_program(struct error *err)
+{
+	auto_close int fd = -1;
+	int r = idle_open_program(&fd, err);
+
+	if (r == 0 && dup3(fd, PROGRAM_FD, O_CLOEXEC) < 0)
+		return error_set(err, errno, "keep the program of " IDLE_COMMAND);
+	return r;
+}
+
 static int enter_container(const struct launch *launch, int peer_fd, struct error *err)
 {
 	int r = has_leader(launch) ? terminal_take_foreground(STDIN_FILENO, err)
 				   : begin_session(launch->process, err);
 
+	if (r == 0 && is_idle(launch))
+		r = keep_idle_program(err);
 	if (r < 0)
 		return r;
 	if (!launch->spec && setns(peer_fd, CLONE_NEWNS | CLONE_NEWCGROUP) < 0)
 		return error_set(err, errno, "join the container");
 	/* Now, or a waiting first process would hold other processes' pipes open. */
-	if (close_range(REPORT_FD + 1, ~0U, 0) < 0)
+	if (close_range((is_idle(launch) ? PROGRAM_FD : REPORT_FD) + 1, ~0U, 0) < 0)
 		return error_set(err, errno, "close the agent's descriptors");
 	return launch->spec ? build_container(launch->spec, err) : 0;
 }
@@ -270,7 +289,7 @@ static int execute(const struct launch *launch, struct error *err)
 		r = error_set(err, errno, "set no-new-privileges");
 	if (r == 0)
 		r = become_user(launch, err);
-	if (r == 0)
+	if (r == 0 && !is_idle(launch))
 		r = program_find(argv[0], getenv("PATH"), &path, err);
 	if (r == 0 && launch->spec)
 		r = await_start(err);
@@ -280,8 +299,11 @@ static int execute(const struct launch *launch, struct error *err)
 		r = filter_load(launch->filter, err);
 	if (r != 0)
 		return r;
-	execv(path, argv);
-	return error_set(err, errno, "exec %s", path);
+	if (path)
+		execv(path, argv);
+	else
+		execveat(PROGRAM_FD, "", argv, environ, AT_EMPTY_PATH);
+	return error_set(err, errno, "exec %s", path ?: argv[0]);
 }
 
 static int run(struct launch launch, int peer_fd, struct error *err)

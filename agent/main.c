@@ -1,6 +1,7 @@
 /* sunaba-agent: the first process of the guest. docs/guest.md describes what it serves. */
 #include "agent/boot.h"
 #include "agent/container.h"
+#include "agent/idle.h"
 #include "agent/modules.h"
 #include "agent/port.h"
 #include "agent/service.h"
@@ -36,6 +37,9 @@ int main(int argc, char **argv)
 	/* The kernel's arguments are "-q", "--" and what it lacks. */
 	if (strcmp(program_invocation_name, MODULES_HELPER) == 0)
 		return modules_load(argv[argc - 1]) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+
+	if (strcmp(program_invocation_name, IDLE_COMMAND) == 0)
+		return idle_main();
 
 	/* A container's first process is pid 1 too, but the kernel runs this one as /init. */
 	if (getpid() != 1 || strcmp(program_invocation_name, "/init") != 0) {

@@ -162,7 +162,8 @@ static void greet(const struct command *command, const struct follower *follower
 {
 	if (follower->listens)
 		client_say(follower->client, "started",
-			   json_pack("{si}", "pid", command->inner_pid));
+			   json_pack("{si sb}", "pid", command->inner_pid, "terminal",
+				     command->terminal));
 }
 
 void command_follow(struct command *command, struct follower *follower)

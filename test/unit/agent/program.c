@@ -50,21 +50,21 @@ static void skips_what_cannot_run(UNUSED void **state)
 	assert_string_equal(path, "root/tool");
 }
 
-static void assert_refused(const char *name, const char *message)
+static void assert_refused(const char *name, int code, const char *message)
 {
 	struct error err;
 	char *path;
 
-	assert_int_equal(program_find(name, "root", &path, &err), -ENOEXEC);
+	assert_int_equal(program_find(name, "root", &path, &err), -code);
 	assert_string_equal(err.message, message);
 }
 
 static void fails_in_the_words_of_runc(UNUSED void **state)
 {
 	put_file("root/text", "", 0644);
-	assert_refused("x", "exec: \"x\": executable file not found in $PATH");
-	assert_refused("./x", "exec: \"./x\": stat ./x: no such file or directory");
-	assert_refused("root/text", "exec: \"root/text\": permission denied");
+	assert_refused("x", ENOENT, "exec: \"x\": executable file not found in $PATH");
+	assert_refused("./x", ENOENT, "exec: \"./x\": stat ./x: no such file or directory");
+	assert_refused("root/text", EACCES, "exec: \"root/text\": permission denied");
 }
 
 int main(void)
