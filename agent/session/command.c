@@ -145,13 +145,13 @@ int command_resize(struct command *command, const json_t *fields, struct error *
 	return 0;
 }
 
-int command_signal(struct command *command, int signal, struct error *err)
+int command_signal(struct command *command, int signal, bool group, struct error *err)
 {
 	pid_t pid = command->child.pid;
 
 	if (pid && signal == SIGKILL)
 		return family_kill(pid, command->child.leader ?: pid, err);
-	if (pid && kill(pid, signal) < 0)
+	if (pid && (!group || kill(-pid, signal) < 0) && kill(pid, signal) < 0)
 		return error_set(err, errno, "send signal %d", signal);
 	return 0;
 }
@@ -319,7 +319,7 @@ static void on_deadline(void *ctx)
 
 	if (command->child.pid) {
 		command->timed_out = true;
-		command_signal(command, SIGKILL, NULL);
+		command_signal(command, SIGKILL, false, NULL);
 		return;
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(command->outputs); i++)

@@ -35,7 +35,7 @@ ssize_t command_write(struct command *command, struct span bytes);
 void command_close_input(struct command *command);
 int command_resize(struct command *command, const json_t *fields, struct error *err);
 /* SIGKILL takes its descendants too. Does nothing after the exit. */
-int command_signal(struct command *command, int signal, struct error *err);
+int command_signal(struct command *command, int signal, bool group, struct error *err);
 
 void commands_note_exit(pid_t pid, int wait_status);
 void commands_forget(const struct container *container);

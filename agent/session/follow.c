@@ -18,7 +18,7 @@ static void follow_free(void *ctx)
 	struct follow *follow = ctx;
 
 	if (follow->bound && follow->follower.command)
-		command_signal(follow->follower.command, SIGKILL, NULL);
+		command_signal(follow->follower.command, SIGKILL, false, NULL);
 	command_leave(&follow->follower);
 	buf_done(&follow->input);
 	free(follow);
@@ -40,7 +40,7 @@ static int send_signal(struct command *command, const json_t *fields, struct err
 	uint64_t signal = 0;
 	int r = request_number(fields, "signal", NSIG - 1, &signal, err);
 
-	return r < 0 ? r : command_signal(command, (int)signal, err);
+	return r < 0 ? r : command_signal(command, (int)signal, json_flag(fields, "group"), err);
 }
 
 /* ---- Input ---- */
