@@ -27,30 +27,35 @@ static json_t *range_of(const char *text)
 	return json_sprintf("%s/%d", address, (int)bits);
 }
 
-/* A policy has few rules, each of many hosts. */
+/* A policy can have few rules, but each with many hosts. */
 static int add_to_rule(json_t *rules, const char *field, json_t *value, uint64_t port)
 {
-	auto_json json_t *owned = value;
-	json_t *rule;
+	json_t *rule, *ports;
 	size_t i;
 
-	json_array_foreach(rules, i, rule)
-		if (json_at(rule, field) &&
-		    json_int(json_array_get(json_at(rule, "ports"), 0), "port") == (json_int_t)port)
-			return json_is_true(value) || json_has_text(json_at(rule, field),
-								    json_string_value(value))
-				       ? 0
-				       : json_array_append(json_at(rule, field), value);
-	return json_array_append_new(
-		rules, json_pack(json_is_true(value) ? "{sO so*}" : "{s[O] so*}", field, value,
-				 "ports", port ? json_pack("[{si}]", "port", (int)port) : NULL));
+	json_array_foreach(rules, i, rule) {
+		json_t *list = json_at(rule, field);
+
+		ports = json_at(rule, "ports");
+		if (!list || json_int(json_array_get(ports, 0), "port") != (json_int_t)port)
+			continue;
+		if (json_is_true(value) || json_has_text(list, json_string_value(value)))
+			return 0;
+		return json_array_append(list, value);
+	}
+	ports = port ? json_pack("[{si}]", "port", (int)port) : NULL;
+	if (port && !ports)
+		return -1;
+	return json_array_append_new(rules,
+				     json_pack(json_is_true(value) ? "{sO so*}" : "{s[O] so*}",
+					       field, value, "ports", ports));
 }
 
 static int add_destination(json_t *rules, char *text, struct error *err)
 {
 	char *colon = strchr(text, ':');
+	auto_json json_t *value = NULL;
 	uint64_t port = 0;
-	json_t *value;
 
 	if (strstr(text, "://"))
 		return error_msg(err, EINVAL, "--allow takes a host, and no URL: leave out %.*s",
