@@ -112,6 +112,10 @@ static int assign(const struct option *option, const char *value, struct error *
 {
 	uint64_t number;
 
+	if (option->toggle && option->take && value) {
+		*option->toggle = true;
+		return option->take(value, err);
+	}
 	if (option->toggle) {
 		if (value && !text_equal(value, "true") && !text_equal(value, "false"))
 			return error_msg(err, EINVAL, "--%s takes no value", option->name);

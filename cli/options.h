@@ -30,7 +30,7 @@ struct option {
 	bool *toggle;
 	int64_t *number;  /* not negative */
 	int64_t *seconds; /* from a duration such as 90s, 1h30m or 7d */
-	int (*take)(const char *value, struct error *err);
+	int (*take)(const char *value, struct error *err); /* beside a toggle, for --name=VALUE */
 	const struct option *group; /* stands for those options, and has no name */
 	struct strv *rest;	    /* takes all that follows "--", and has no name */
 

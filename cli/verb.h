@@ -55,3 +55,6 @@ extern const struct verb verb_resume;
 extern const struct verb verb_rm;
 extern const struct verb verb_completion;
 extern const struct verb verb_export;
+extern const struct verb verb_expose;
+extern const struct verb verb_egress;
+extern const struct verb verb_key;

@@ -33,9 +33,7 @@ struct route {
 
 /* Each ends with an empty entry. Any other route gets a 501. */
 extern const struct route lifecycle_routes[], inside_routes[], preview_routes[], console_routes[];
-
-/* Where E2B's SDKs expect commands and files. It never leads to the guest's port. */
-#define SDK_PORT 49983
+#include "lib/names.h"
 
 /* Whether the host is under the preview domain. If it is not PORT-ID there, the id is empty. */
 bool router_read_host(const char *domain, struct span host, char id[SANDBOX_ID_SIZE],

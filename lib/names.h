@@ -16,10 +16,13 @@
 #define GATEWAY_SETTINGS "sunaba-gateway"
 /* An API key is this, and then a token in hexadecimal. Some SDKs insist on that form. */
 #define API_KEY_PREFIX "e2b_"
+/* Where E2B's SDKs expect commands and files. As a preview, it never leads to the guest's port. */
+#define SDK_PORT 49983
 #define LEASE "sunaba-controller"
 
 #define LABEL_READY "sunaba.dev/ready"
 #define LABEL_CPU "sunaba.dev/cpu"
+#define LABEL_API_KEY "sunaba.dev/api-key"
 #define LABEL_CREDENTIAL "sunaba.dev/credential"
 #define LABEL_SANDBOX_UID "sunaba.dev/sandbox-uid"
 #define LABEL_SNAPSHOT_OF "sunaba.dev/snapshot-of"
@@ -27,6 +30,8 @@
 #define LABEL_MANAGED_BY "app.kubernetes.io/managed-by"
 #define MANAGER "sunaba-controller"
 
+#define ANNOTATION_KEY_ACCOUNT "sunaba.dev/service-account"
+#define ANNOTATION_KEY_EXPIRES "sunaba.dev/key-expires-at"
 #define ANNOTATION_HOSTS "sunaba.dev/hosts"
 #define ANNOTATION_LINK_ADDRESS "sunaba.dev/link-address"
 #define ANNOTATION_SPEC_HASH "sunaba.dev/pod-spec-hash"

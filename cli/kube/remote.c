@@ -158,6 +158,11 @@ static void tell_errors(struct remote *remote, bool all)
 	}
 }
 
+void remote_mute(struct remote *remote)
+{
+	remote->lines = MAX_LINES + 1;
+}
+
 int remote_result(struct remote *remote, struct error *err)
 {
 	int status = channels_exit_status(&remote->channels, err);

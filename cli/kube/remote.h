@@ -16,6 +16,8 @@ int remote_start_with_input(const struct cluster *cluster, const struct target *
 /* One TCP connection to the pod's loopback. It cannot be half closed. */
 int remote_forward(const struct cluster *cluster, const struct target *target, uint16_t port,
 		   struct remote **ret, struct error *err);
+/* Its standard error is not told from now on. */
+void remote_mute(struct remote *remote);
 void remote_free(struct remote *remote);
 DEFINE_CLEANUP(struct remote *, remote_free)
 

@@ -49,7 +49,7 @@ static int list_egress(struct request *request, struct error *err)
 
 	if (!line || !question)
 		return error_oom(err);
-	r = copy_number(request, "minutes", question, err);
+	r = copy_number(request, "seconds", question, err);
 	if (r == 0)
 		r = copy_number(request, "limit", question, err);
 	return r < 0 ? r : line_ask(request, take_ptr(&question), &handler, request, line, err);
