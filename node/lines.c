@@ -13,30 +13,27 @@
 #include "lib/log.h"
 #include "lib/loop.h"
 #include "lib/names.h"
+#include "lib/tcp.h"
 #include "lib/text.h"
 #include "node/line.h"
 #include "node/line_request.h"
 #include "node/plans.h"
 #include "node/questions.h"
 
-#include <netdb.h>
 #include <netinet/tcp.h>
 #include <utlist.h>
 
-#define MAX_STRANGERS (4 * LINES_STRANGERS_PER_ADDRESS)
+#define MAX_STRANGERS 1024
 /* Shims dial a new daemon within half of this. Until then their pods would seem to be gone. */
 #define SHIMS_RETURN_MS 500
 #define PORT_PATIENCE_MS (30 * 1000)
-#define KEEPALIVE_IDLE_S 15
-#define KEEPALIVE_INTERVAL_S 5
-#define KEEPALIVE_PROBES 6
 /* Left alone, each socket's buffers could grow to megabytes that no pod pays for. */
 #define RECEIVE_BUFFER (256 * 1024)
 #define MAX_UNSENT (128 * 1024)
 
 struct visit {
 	struct line *line;
-	char address[64];
+	char address[INET6_ADDRSTRLEN];
 	/* Once it is admitted */
 	json_t *uid, *namespace;
 	enum line_service service;
@@ -45,7 +42,7 @@ struct visit {
 };
 
 static struct {
-	lines_offer_fn *offer;
+	struct lines_config config;
 	int socket; /* until the listener has it */
 	struct listener *listener;
 	struct timer *shims_return;
@@ -68,9 +65,9 @@ static void visit_free(struct visit *visit)
 
 static int check_room(const json_t *plan, const struct line_request *request, struct error *err)
 {
-	unsigned most =
-		request->service == LINE_PORT ? LINES_PORTS_PER_POD : LINES_SESSIONS_PER_POD;
-	const char *what = request->service == LINE_SESSION ? "sessions" : "connections";
+	bool is_session = request->service == LINE_SESSION;
+	unsigned most = is_session ? server.config.sessions_per_pod : server.config.others_per_pod;
+	const char *what = is_session ? "sessions" : "connections";
 	unsigned in_pod = 0, in_namespace = 0;
 	const struct visit *other;
 
@@ -84,7 +81,7 @@ static int check_room(const json_t *plan, const struct line_request *request, st
 	if (in_pod >= most)
 		return error_msg(err, EAGAIN, "the sandbox has %u open %s, the most that it may",
 				 in_pod, what);
-	if (in_namespace >= LINES_PER_NAMESPACE)
+	if (in_namespace >= server.config.per_namespace)
 		return error_msg(err, EAGAIN,
 				 "the namespace has %u open %s on this node, the most that it may",
 				 in_namespace, what);
@@ -112,11 +109,12 @@ static int join_shim(struct visit *visit, const struct line_request *request, st
 		return error_set(err, errno, "create a socket pair");
 	ours = pair[0];
 	theirs = pair[1];
-	r = server.offer(request->uid,
-			 is_port ? json_pack("{ss si}", "service", "port", "port", request->port)
-				 : json_pack("{ss ss}", "service", "session", "container",
-					     request->container),
-			 theirs, err);
+	r = server.config.offer(
+		request->uid,
+		is_port ? json_pack("{ss si}", "service", "port", "port", request->port)
+			: json_pack("{ss ss}", "service", "session", "container",
+				    request->container),
+		theirs, err);
 	if (r == 0)
 		line_join(visit->line, take_fd(&ours), is_port ? PORT_PATIENCE_MS : 0);
 	return r;
@@ -167,16 +165,6 @@ static void on_closed(void *ctx, const struct error *why)
 	visit_free(visit);
 }
 
-static bool read_address(int fd, struct visit *visit)
-{
-	struct sockaddr_storage address;
-	socklen_t len = sizeof(address);
-
-	return getpeername(fd, (struct sockaddr *)&address, &len) == 0 &&
-	       getnameinfo((struct sockaddr *)&address, len, visit->address, sizeof(visit->address),
-			   NULL, 0, NI_NUMERICHOST) == 0;
-}
-
 static bool make_room(const char *address)
 {
 	unsigned all = 0, alike = 0;
@@ -186,7 +174,7 @@ static bool make_room(const char *address)
 		all++;
 		alike += text_equal(other->address, address);
 	}
-	if (alike >= LINES_STRANGERS_PER_ADDRESS)
+	if (alike >= server.config.strangers_per_address)
 		return false;
 	if (all >= MAX_STRANGERS)
 		visit_free(server.strangers);
@@ -198,7 +186,9 @@ static void on_connection(UNUSED void *ctx, int fd)
 	static const struct line_handler handler = { on_greeted, on_closed };
 	struct visit *visit = calloc(1, sizeof(*visit));
 
-	if (!visit || !server.tls || !read_address(fd, visit) || !make_room(visit->address)) {
+	if (visit)
+		tcp_peer_address(fd, visit->address);
+	if (!visit || !server.tls || !make_room(visit->address)) {
 		free(visit);
 		close(fd);
 		return;
@@ -242,27 +232,17 @@ void lines_open(void)
 	accept_if_ready(NULL);
 }
 
-/* Accepted connections inherit these. */
-static int set_options(int fd)
+int lines_start(const struct lines_config *config, struct error *err)
 {
-	return inet_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1) ?:
-		inet_option(fd, SOL_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE_S) ?:
-		inet_option(fd, SOL_TCP, TCP_KEEPINTVL, KEEPALIVE_INTERVAL_S) ?:
-		inet_option(fd, SOL_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES) ?:
-		inet_option(fd, SOL_TCP, TCP_NOTSENT_LOWAT, MAX_UNSENT) ?:
-		inet_option(fd, SOL_SOCKET, SO_RCVBUF, RECEIVE_BUFFER);
-}
-
-int lines_start(unsigned port, lines_offer_fn *offer, struct error *err)
-{
-	int r = tcp_listen(port, &server.socket, err);
+	int r = tcp_listen(config->port, &server.socket, err);
 
 	if (r < 0)
 		return r;
-	r = set_options(server.socket);
-	if (r < 0)
-		return error_set(err, r, "set the options of port %u", port);
-	server.offer = offer;
+	/* Accepted connections inherit these. */
+	tcp_keep_alive(server.socket);
+	inet_option(server.socket, SOL_TCP, TCP_NOTSENT_LOWAT, MAX_UNSENT);
+	inet_option(server.socket, SOL_SOCKET, SO_RCVBUF, RECEIVE_BUFFER);
+	server.config = *config;
 	server.shims_return = timer_new(accept_if_ready, NULL);
 	if (!server.shims_return)
 		return error_oom(err);

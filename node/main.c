@@ -73,6 +73,15 @@ static struct gates_config gates = {
 	.upstream_proxy = UPSTREAM_PROXY_DIRECTORY,
 };
 
+static const struct lines_config lines = {
+	.port = SESSION_NODE_PORT,
+	.offer = shims_offer_line,
+	.sessions_per_pod = 128,
+	.others_per_pod = 512,
+	.per_namespace = 1024,
+	.strangers_per_address = 256,
+};
+
 static struct scribe_config scribe = { .max_mib = 1024, .max_days = 30 };
 
 static const struct flag flags[] = {
@@ -177,8 +186,7 @@ static int serve(struct error *err)
 	snapshot_settings.status_changed = uplink_send_status;
 	if ((r = plans_init(shims_plan_changed, err)) < 0 || (r = snapshots_start(err)) < 0 ||
 	    (r = runtime_start(&runtime, err)) < 0 || (r = collector_start(err)) < 0 ||
-	    (r = shims_start(uplink_send_applied, err)) < 0 ||
-	    (r = lines_start(SESSION_NODE_PORT, shims_offer_line, err)) < 0 ||
+	    (r = shims_start(uplink_send_applied, err)) < 0 || (r = lines_start(&lines, err)) < 0 ||
 	    (r = uplink_start(&uplink, err)) < 0)
 		return r;
 
