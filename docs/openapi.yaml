@@ -883,7 +883,7 @@ paths:
       x-right: create pods/exec
       parameters:
         - {name: verdict, in: query, schema: {type: string}}
-        - {name: minutes, in: query, schema: {type: integer}}
+        - {name: seconds, in: query, schema: {type: integer}}
         - {name: limit, in: query, schema: {type: integer}}
       responses:
         "200":
