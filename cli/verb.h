@@ -45,14 +45,20 @@ int verb_resolve(const struct verb *root, char *const *words, struct verb_call *
 		 struct error *err);
 void verb_print_help(const struct verb_call *call, const struct option *options, FILE *out);
 
+extern const struct verb verb_run;
 extern const struct verb verb_create;
 extern const struct verb verb_ls;
+extern const struct verb verb_exec;
+extern const struct verb verb_shell;
+extern const struct verb verb_ssh;
+extern const struct verb verb_cp;
 extern const struct verb verb_logs;
 extern const struct verb verb_snapshot;
 extern const struct verb verb_fork;
 extern const struct verb verb_suspend;
 extern const struct verb verb_resume;
 extern const struct verb verb_rm;
+extern const struct verb verb_mcp;
 extern const struct verb verb_completion;
 extern const struct verb verb_export;
 extern const struct verb verb_expose;

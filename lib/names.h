@@ -26,6 +26,7 @@
 #define LABEL_CREDENTIAL "sunaba.dev/credential"
 #define LABEL_SANDBOX_UID "sunaba.dev/sandbox-uid"
 #define LABEL_SNAPSHOT_OF "sunaba.dev/snapshot-of"
+#define LABEL_MCP_OWNER "sunaba.dev/mcp-owner"
 #define LABEL_NAME_HASH "agents.x-k8s.io/sandbox-name-hash"
 #define LABEL_MANAGED_BY "app.kubernetes.io/managed-by"
 #define MANAGER "sunaba-controller"

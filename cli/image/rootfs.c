@@ -7,17 +7,15 @@
  */
 #include "cli/image/rootfs.h"
 
+#include "cli/copy/reader.h"
 #include "lib/tar.h"
 #include "lib/text.h"
 
 #include <archive.h>
-#include <archive_entry.h>
 #include <limits.h>
 #include <uthash.h>
 
-#define MAX_HEADER (1 << 20)
 #define MAX_SYMLINK_MEMORY (256 << 20)
-#define MAX_FINAL_PADDING (20 * TAR_BLOCK)
 #define WHITEOUT ".wh."
 
 struct symlink {
@@ -27,9 +25,8 @@ struct symlink {
 
 struct copier {
 	const struct rootfs_copy *copy;
-	struct archive *archive;
-	struct error failure; /* of the source; its code is 0 until then */
-	uint64_t received, header_limit, size;
+	struct reader *reader;
+	uint64_t size;
 
 	char previous[PATH_MAX];
 	bool previous_is_directory;
@@ -46,88 +43,10 @@ static void copier_done(struct copier *copier)
 		next = symlink->hh.next;
 		free(symlink);
 	}
-	archive_read_free(copier->archive);
-}
-
-#define refuse(err, path, problem) \
-	error_msg(err, EBADMSG, "the archive's \"%.200s\" " problem, path)
-
-/* ---- Reading ---- */
-
-static la_ssize_t on_read(UNUSED struct archive *archive, void *ctx, const void **ret)
-{
-	struct copier *copier = ctx;
-	struct span piece;
-
-	if (copier->received > copier->header_limit)
-		error_msg(&copier->failure, EBADMSG, "the archive has a header of over %d MiB",
-			  MAX_HEADER >> 20);
-	if (copier->failure.code ||
-	    copier->copy->read(copier->copy->source, &piece, &copier->failure) < 0)
-		return ARCHIVE_FATAL;
-	copier->received += piece.len;
-	*ret = piece.ptr;
-	return (la_ssize_t)piece.len;
-}
-
-static int read_failure(const struct copier *copier, struct error *err)
-{
-	if (copier->failure.code)
-		return error_msg(err, copier->failure.code, "%s", copier->failure.message);
-	return error_msg(err, EBADMSG, "the archive is damaged or cut short: %s",
-			 archive_error_string(copier->archive) ?: "not a tar");
-}
-
-/* Returns 1, or 0 at the end. */
-static int read_header(struct copier *copier, struct archive_entry **ret, struct error *err)
-{
-	int r;
-
-	copier->header_limit = archive_filter_bytes(copier->archive, 0) + MAX_HEADER;
-	r = archive_read_next_header(copier->archive, ret);
-	copier->header_limit = UINT64_MAX;
-	/* In the C locale, this is how libarchive says that it has left a name's bytes alone. */
-	if (r == ARCHIVE_WARN &&
-	    strstr(archive_error_string(copier->archive) ?: "", "can't be converted"))
-		r = ARCHIVE_OK;
-	if (copier->failure.code || (r != ARCHIVE_OK && r != ARCHIVE_EOF))
-		return read_failure(copier, err);
-	return r == ARCHIVE_OK;
-}
-
-/* To libarchive, input that stops between two entries has merely ended. */
-static int read_end(struct copier *copier, struct error *err)
-{
-	uint64_t end = archive_read_header_position(copier->archive) + tar_trailer().len;
-	const void *ignored;
-	la_ssize_t n;
-
-	if ((uint64_t)archive_filter_bytes(copier->archive, 0) != end)
-		return error_msg(err, EBADMSG, "the archive is cut short: its end is not marked");
-	do {
-		if (copier->received > end + MAX_FINAL_PADDING)
-			return error_msg(err, EBADMSG, "the archive goes on after its end");
-		n = on_read(NULL, copier, &ignored);
-	} while (n > 0);
-	return n < 0 ? read_failure(copier, err) : 0;
+	reader_free(copier->reader);
 }
 
 /* ---- Names ---- */
-
-static bool is_plain(const char *path)
-{
-	if (strlen(path) >= PATH_MAX)
-		return false;
-	for (;; path++) {
-		size_t len = strcspn(path, "/");
-
-		if (len > NAME_MAX || (len <= 2 && strspn(path, ".") >= len))
-			return false;
-		path += len;
-		if (!*path)
-			return true;
-	}
-}
 
 static int rank(char c)
 {
@@ -188,19 +107,19 @@ static int check_names(struct copier *copier, const struct tar_entry *entry, str
 {
 	const char *path = entry->path, *link = entry->link;
 
-	if (!is_plain(path))
-		return refuse(err, path, "is not a plain relative path");
+	if (!reader_path_is_plain(path))
+		return reader_refuse(err, path, "is not a plain relative path");
 	if (!comes_before(copier->previous, path))
-		return refuse(err, path, "is repeated, or out of order");
+		return reader_refuse(err, path, "is repeated, or out of order");
 	if (!is_in_open_directory(copier, path))
-		return refuse(err, path, "is not in one of its directories");
+		return reader_refuse(err, path, "is not in one of its directories");
 	if (copier->copy->as_layer && text_after(basename(path), WHITEOUT))
-		return refuse(err, path, "would mean a deletion in an image: rename it");
-	if (entry->type == LNKTYPE &&
-	    (!is_plain(link) || !comes_before(link, path) || meets_symlink(copier, link)))
-		return refuse(err, path, "is a hard link that could lead out of it");
+		return reader_refuse(err, path, "would mean a deletion in an image: rename it");
+	if (entry->type == LNKTYPE && (!reader_path_is_plain(link) || !comes_before(link, path) ||
+				       meets_symlink(copier, link)))
+		return reader_refuse(err, path, "is a hard link that could lead out of it");
 	if (entry->type == SYMTYPE && (text_empty(link) || strlen(link) >= PATH_MAX))
-		return refuse(err, path, "is a link with no usable target");
+		return reader_refuse(err, path, "is a link with no usable target");
 
 	memcpy(copier->previous, path, strlen(path) + 1);
 	copier->previous_is_directory = entry->type == DIRTYPE;
@@ -209,37 +128,15 @@ static int check_names(struct copier *copier, const struct tar_entry *entry, str
 
 /* ---- From libarchive's entry to ours ---- */
 
-static char type_of(struct archive_entry *read)
-{
-	if (archive_entry_hardlink(read))
-		return LNKTYPE;
-	switch (archive_entry_filetype(read)) {
-	case AE_IFREG:
-		return REGTYPE;
-	case AE_IFDIR:
-		return DIRTYPE;
-	case AE_IFLNK:
-		return SYMTYPE;
-	case AE_IFCHR:
-		return CHRTYPE;
-	case AE_IFBLK:
-		return BLKTYPE;
-	case AE_IFIFO:
-		return FIFOTYPE;
-	default:
-		return 0;
-	}
-}
-
 static int convert_fields(struct archive_entry *read, struct tar_entry *entry, struct error *err)
 {
 	uint64_t uid = archive_entry_uid(read), gid = archive_entry_gid(read);
 
-	entry->type = type_of(read);
+	entry->type = reader_type(read);
 	if (!entry->type || uid >= UINT32_MAX || gid >= UINT32_MAX ||
 	    archive_entry_size(read) < 0 ||
 	    (entry->type != REGTYPE && archive_entry_size(read) > 0))
-		return refuse(err, entry->path, "has an impossible type, owner or size");
+		return reader_refuse(err, entry->path, "has an impossible type, owner or size");
 	entry->mode = archive_entry_perm(read);
 	entry->uid = uid;
 	entry->gid = gid;
@@ -299,23 +196,22 @@ static int put(const struct copier *copier, struct span bytes, struct error *err
 static int copy_content(struct copier *copier, const struct tar_entry *entry, struct error *err)
 {
 	uint64_t size = tar_content_size(entry), left = size;
-	la_int64_t offset;
-	const void *data;
-	size_t len;
+	struct span block;
+	uint64_t offset;
 	int r;
 
-	while ((r = archive_read_data_block(copier->archive, &data, &len, &offset)) == ARCHIVE_OK) {
-		if (len > left)
-			return refuse(err, entry->path, "is longer than it says");
-		left -= len;
-		r = put(copier, SPAN(data, len), err);
+	while ((r = reader_block(copier->reader, &block, &offset, err)) > 0) {
+		if (block.len > left)
+			return reader_refuse(err, entry->path, "is longer than it says");
+		left -= block.len;
+		r = put(copier, block, err);
 		if (r < 0)
 			return r;
 	}
-	if (r != ARCHIVE_EOF)
-		return read_failure(copier, err);
+	if (r < 0)
+		return r;
 	if (left > 0)
-		return refuse(err, entry->path, "is shorter than it says");
+		return reader_refuse(err, entry->path, "is shorter than it says");
 	return put(copier, tar_padding(size), err);
 }
 
@@ -341,8 +237,8 @@ static int copy_entry(struct copier *copier, struct archive_entry *read, struct 
 		r = tar_add_header(&header, &entry);
 	if (r == -ENOMEM)
 		return error_oom(err);
-	if (r < 0 || header.len > MAX_HEADER)
-		return refuse(err, path, "has attributes or holes that no file has");
+	if (r < 0 || header.len > READER_MAX_HEADER)
+		return reader_refuse(err, path, "has attributes or holes that no file has");
 	if (header.len + entry.size > copier->copy->max_size - copier->size)
 		return error_msg(err, EFBIG, "the filesystem passes %ju bytes at \"%.200s\"",
 				 (uintmax_t)copier->copy->max_size, path);
@@ -352,22 +248,11 @@ static int copy_entry(struct copier *copier, struct archive_entry *read, struct 
 
 int rootfs_copy(const struct rootfs_copy *copy, struct error *err)
 {
-	__attribute__((cleanup(copier_done))) struct copier copier = {
-		.copy = copy,
-		.archive = archive_read_new(),
-		.header_limit = MAX_HEADER,
-	};
+	__attribute__((cleanup(copier_done))) struct copier copier = { .copy = copy };
 	struct archive_entry *entry;
-	int r;
+	int r = reader_new(copy->read, copy->source, &copier.reader, err);
 
-	if (!copier.archive || archive_read_support_format_tar(copier.archive) != ARCHIVE_OK)
-		return error_oom(err);
-	if (archive_read_open(copier.archive, &copier, NULL, on_read, NULL) != ARCHIVE_OK)
-		return read_failure(&copier, err);
-	while ((r = read_header(&copier, &entry, err)) > 0) {
+	while (r == 0 && (r = reader_next(copier.reader, &entry, err)) > 0)
 		r = copy_entry(&copier, entry, err);
-		if (r < 0)
-			return r;
-	}
-	return r ?: read_end(&copier, err) ?: put(&copier, tar_trailer(), err);
+	return r ?: put(&copier, tar_trailer(), err);
 }

@@ -66,6 +66,18 @@ int target_find(const struct cluster *cluster, const char *name, const char *con
 	return r;
 }
 
+int target_of_box(const struct cluster *cluster, const struct box *box, const char *container,
+		  struct target *ret, struct error *err)
+{
+	auto_target struct target target = { 0 };
+	int r = box_pod(cluster, box, &target.pod, err)
+			?: find_container(target.pod, container, &target.container, err);
+
+	if (r == 0)
+		*ret = (struct target){ take_ptr(&target.pod), target.container };
+	return r;
+}
+
 void target_done(struct target *target)
 {
 	json_decref(take_ptr(&target->pod));

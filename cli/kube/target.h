@@ -3,6 +3,8 @@
 
 #include "cli/kube/cluster.h"
 
+struct box;
+
 struct target {
 	json_t *pod;
 	const json_t *container; /* in the pod's spec */
@@ -14,6 +16,8 @@ struct target {
  */
 int target_find(const struct cluster *cluster, const char *name, const char *container,
 		struct target *ret, struct error *err);
+int target_of_box(const struct cluster *cluster, const struct box *box, const char *container,
+		  struct target *ret, struct error *err);
 void target_done(struct target *target);
 #define auto_target __attribute__((cleanup(target_done)))
 

@@ -9,6 +9,12 @@ from devtools.process import run
 from harness import toolbox
 
 DOCKER_PACKAGES = ["busybox-static", "docker-cli", "docker.io", "iptables"]
+SSHD_PACKAGES = ["busybox-static", "openssh-server"]
+SSHD_USERS = b"""\
+root:x:0:0::/root:/bin/sh
+sshd:x:100:65534::/run/sshd:/bin/false
+dev:x:1000:1000::/tmp:/bin/sh
+"""
 
 
 def _import(name, recipe, make_layers, **settings):
@@ -36,6 +42,11 @@ def without_layers():
 def docker():
     """Debian's Docker, with BusyBox in /opt/busybox for the rest, and as a root to run."""
     return _import("docker", DOCKER_PACKAGES, _docker_layers)
+
+
+def sshd():
+    """Debian's OpenSSH server as it is unpacked, with no keys or settings, and the user dev."""
+    return _import("sshd", (SSHD_PACKAGES, SSHD_USERS), _sshd_layers)
 
 
 def clients():
@@ -68,6 +79,22 @@ def _docker_layers(directory):
         files[f"/usr/sbin/{name}"] = oci.Symlink("xtables-nft-multi")
     files |= {"/tmp": oci.Directory(0o1777), "/var/run": oci.Symlink("../run")}
     files |= {"/run": oci.Directory(), "/etc/group": b"root:x:0:\ndocker:x:999:\n"}
+    layer = oci.write_layer(directory / "layer.tar", files)
+    shutil.rmtree(root)
+    return [layer]
+
+
+def _sshd_layers(directory):
+    root = directory / "root"
+    programs.mmdebstrap("trixie", root, "extract", SSHD_PACKAGES)
+    busybox = root / "usr/bin/busybox"
+    files = {f"/usr/bin/{name}": oci.Symlink("busybox") for name in run(busybox, "--list").split()}
+    for folder in ("usr/lib/openssh", "usr/lib64", "usr/lib/x86_64-linux-gnu"):
+        files |= oci.tree(root / folder, f"/{folder}")
+    files |= {"/usr/bin/busybox": busybox, "/usr/sbin/sshd": root / "usr/sbin/sshd"}
+    files |= {f"/{name}": oci.Symlink(f"usr/{name}") for name in ("bin", "sbin", "lib", "lib64")}
+    files |= {"/tmp": oci.Directory(0o1777), "/run": oci.Directory(), "/root": oci.Directory()}
+    files |= {"/etc/passwd": SSHD_USERS, "/etc/group": b"root:x:0:\ntty:x:5:\ndev:x:1000:\n"}
     layer = oci.write_layer(directory / "layer.tar", files)
     shutil.rmtree(root)
     return [layer]
