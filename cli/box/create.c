@@ -98,13 +98,12 @@ static int create_objects(struct ledger *ledger, const struct manifest *manifest
 static int allow(struct ledger *ledger, const struct recipe *recipe, const struct box *box,
 		 json_t *policies, struct error *err)
 {
-	auto_json json_t *rules = NULL, *spec = NULL;
+	auto_json json_t *rules = NULL;
 	int r = allowance_parse(&recipe->allow, &rules, err);
 
 	if (r < 0 || recipe->allow.len == 0)
 		return r;
-	spec = json_pack("{sO}", "allow", rules);
-	return policy_create(ledger, box, spec, policies, err);
+	return policy_create(ledger, box, rules, policies, err);
 }
 
 static int await(const struct cluster *cluster, struct box *box, const json_t *policy,
@@ -121,7 +120,7 @@ static int await(const struct cluster *cluster, struct box *box, const json_t *p
 			err, ENOTSUP,
 			"--allow needs Sunaba's own controller for Sandboxes: use --label, and "
 			"an EgressPolicy that selects it");
-	return policy_await(cluster, policy, true, patience, err);
+	return policy_await(cluster, policy, POLICY_WHOLLY_ENFORCED, patience, err);
 }
 
 int box_create(const struct cluster *cluster, const struct recipe *recipe,

@@ -1,7 +1,11 @@
 /*
  * The snapshot behind the forks comes to belong to them: a fork whose pod is lost starts from it
  * again, and it goes with the last of them. Until then it has a ttl, in case we are killed.
+ *
+ * A policy can take rights away, and needs its Sandbox's UID. So a fork that inherits one is made
+ * suspended, and is let go once the controller knows the policy.
  */
+#include "lib/fork.h"
 #include "cli/box/create.h"
 #include "cli/box/policy.h"
 #include "cli/box/snapshot.h"
@@ -12,8 +16,9 @@
 
 struct brood {
 	struct ledger ledger;
+	const struct box *original;
 	const struct fork_order *order;
-	const struct patience *patience;
+	struct patience patience; /* never 0: only the last wait can be left out */
 	json_t *snapshot;
 	json_t *inherited; /* the policies that the original owns */
 	json_t *forks, *policies;
@@ -53,20 +58,48 @@ static int check_order(const struct cluster *cluster, const struct fork_order *o
 	return r ?: recipe_check_labels(&order->labels, err);
 }
 
-static int take_snapshot(struct brood *brood, const struct box *box, struct error *err)
+static int take_snapshot(struct brood *brood, struct error *err)
 {
-	struct patience patience = *brood->patience;
+	return snapshot_begin(&brood->ledger, brood->original, NULL,
+			      brood->patience.seconds + ORPHAN_TTL_S, &brood->snapshot, err)
+		       ?: snapshot_await(brood->ledger.cluster, &brood->snapshot, &brood->patience,
+					 err);
+}
 
-	patience.seconds = patience.seconds ?: PATIENCE_DEFAULT_S;
-	return snapshot_begin(&brood->ledger, box, NULL, patience.seconds + ORPHAN_TTL_S,
-			      &brood->snapshot, err)
-		       ?: snapshot_await(brood->ledger.cluster, &brood->snapshot, &patience, err);
+static int hold(const struct brood *brood, json_t *manifest, struct error *err)
+{
+	if (json_array_size(brood->inherited) > 0 &&
+	    json_object_set_new(json_at(manifest, "spec"), "operatingMode",
+				json_string("Suspended")))
+		return error_oom(err);
+	return 0;
+}
+
+static int release(const struct brood *brood, struct error *err)
+{
+	const struct cluster *cluster = brood->ledger.cluster;
+	json_t *object, *running;
+	size_t i;
+	int r = 0;
+
+	json_array_foreach(brood->policies, i, object)
+		r = r ?: policy_await(cluster, object, POLICY_KNOWN, &brood->patience, err);
+	if (r < 0 || json_array_size(brood->inherited) == 0)
+		return r;
+	json_array_foreach(brood->forks, i, object) {
+		r = cluster_patch(cluster, &kube_sandboxes, kube_name(object),
+				  resumption_patch(object, clock_wall_ms()), &running, err);
+		if (r < 0)
+			return r;
+		json_array_set_new(brood->forks, i, running);
+	}
+	return 0;
 }
 
 static int create_fork(struct brood *brood, size_t index, struct error *err)
 {
 	const struct fork_order *order = brood->order;
-	const struct patience *patience = brood->patience;
+	const struct patience *patience = &brood->patience;
 	auto_free char *name = name_of(order, index);
 	const struct recipe recipe = { .name = name,
 				       .labels = order->labels,
@@ -82,13 +115,14 @@ static int create_fork(struct brood *brood, size_t index, struct error *err)
 	if ((r = snapshot_fork_manifest(brood->ledger.cluster, brood->snapshot, &manifest, err)) <
 		    0 ||
 	    (r = recipe_apply(&recipe, manifest, clock_wall_ms(), err)) < 0 ||
+	    (r = hold(brood, manifest, err)) < 0 ||
 	    (r = ledger_create(&brood->ledger, &kube_sandboxes, take_ptr(&manifest), &fork.sandbox,
 			       err)) < 0)
 		return r;
 	json_array_foreach(brood->inherited, i, policy)
 		r = r
-			    ?: policy_create(&brood->ledger, &fork, json_at(policy, "spec"),
-					     brood->policies, err);
+			    ?: policy_copy(&brood->ledger, policy, brood->original, &fork,
+					   brood->policies, err);
 	return r ?: json_array_append(brood->forks, fork.sandbox) < 0 ? error_oom(err) : 0;
 }
 
@@ -107,10 +141,9 @@ static int hand_over_snapshot(const struct brood *brood, struct error *err)
 		NULL, err);
 }
 
-static int await_forks(const struct brood *brood, json_t *summaries, struct error *err)
+static int await_forks(const struct brood *brood, bool waits, json_t *summaries, struct error *err)
 {
 	const struct cluster *cluster = brood->ledger.cluster;
-	bool waits = brood->patience->seconds > 0;
 	json_t *object;
 	size_t i;
 	int r = 0;
@@ -118,34 +151,33 @@ static int await_forks(const struct brood *brood, json_t *summaries, struct erro
 	json_array_foreach(brood->forks, i, object) {
 		auto_box struct box fork = { .sandbox = json_incref(object) };
 
-		r = waits ? start_await(cluster, &fork, brood->patience, err) : 0;
+		r = waits ? start_await(cluster, &fork, &brood->patience, err) : 0;
 		if (r < 0)
 			return error_wrap(err, r, "start %s", box_name(&fork));
 		if (json_array_append_new(summaries, box_summary(&fork)) < 0)
 			return error_oom(err);
 	}
-	json_array_foreach(brood->policies, i, object)
-		if (r == 0 && waits)
-			r = policy_await(cluster, object, false, brood->patience, err);
-	return r;
+	return 0;
 }
 
 int box_fork(const struct cluster *cluster, const struct box *box, const struct fork_order *order,
 	     const struct patience *patience, json_t **ret, struct error *err)
 {
 	__attribute__((cleanup(brood_done))) struct brood brood = {
-		{ .cluster = cluster },	  order, patience, .forks = json_array(),
+		{ .cluster = cluster },	  box, order, *patience, .forks = json_array(),
 		.policies = json_array(),
 	};
 	auto_json json_t *summaries = json_array();
 	int r = check_order(cluster, order, err);
 
+	brood.patience.seconds = patience->seconds ?: PATIENCE_DEFAULT_S;
 	r = r ?: policy_list_owned(cluster, box, &brood.inherited, err);
-	r = r ?: take_snapshot(&brood, box, err);
+	r = r ?: take_snapshot(&brood, err);
 	for (size_t i = 0; r == 0 && i < order->count; i++)
 		r = create_fork(&brood, i, err);
 	r = r ?: hand_over_snapshot(&brood, err);
-	r = r ?: await_forks(&brood, summaries, err);
+	r = r ?: release(&brood, err);
+	r = r ?: await_forks(&brood, patience->seconds > 0, summaries, err);
 	if (r < 0)
 		return ledger_undo(&brood.ledger, error_wrap(err, r, "fork %s", box_name(box)),
 				   err);

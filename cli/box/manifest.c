@@ -45,8 +45,8 @@ static int check_object(const json_t *object, const char *namespace, struct erro
 				 "a document has no kind: name a manifest of Kubernetes objects");
 	if (!resource)
 		return error_msg(err, EINVAL,
-				 "a %.64s cannot come and go with one sandbox: move it to another "
-				 "file, for `kubectl apply`",
+				 "the kind \"%.64s\" cannot come and go with one sandbox: check "
+				 "its spelling, or move it to a file for `kubectl apply`",
 				 kind);
 	if (!text_equal(json_text(object, "apiVersion"), resource->api_version))
 		return error_msg(err, EINVAL, "give the %s `apiVersion: %s`", kind,

@@ -4,12 +4,21 @@
 #include "cli/box/box.h"
 #include "cli/box/ledger.h"
 
-/* Appends the new policy to the array. The spec's own selectors are replaced. */
-int policy_create(struct ledger *ledger, const struct box *box, const json_t *spec,
-		  json_t *policies, struct error *err);
+/* These two append the new policy to the array. */
+int policy_create(struct ledger *ledger, const struct box *box, json_t *rules, json_t *policies,
+		  struct error *err);
+/* Also copies the Secrets that it names and that the original owns. */
+int policy_copy(struct ledger *ledger, const json_t *policy, const struct box *original,
+		const struct box *fork, json_t *policies, struct error *err);
+
 /* An array of those that the box owns, whoever made them. */
 int policy_list_owned(const struct cluster *cluster, const struct box *box, json_t **ret,
 		      struct error *err);
-/* Until the box's node enforces it. With `wholly`, it fails if any part of it is left out. */
-int policy_await(const struct cluster *cluster, const json_t *policy, bool wholly,
+
+enum policy_goal {
+	POLICY_KNOWN,		/* to the controller, so any later pod has it from the start */
+	POLICY_WHOLLY_ENFORCED, /* on the box's pod */
+};
+
+int policy_await(const struct cluster *cluster, const json_t *policy, enum policy_goal goal,
 		 const struct patience *patience, struct error *err);

@@ -77,7 +77,8 @@ static int merge_file(json_t *merged, const char *path, struct error *err)
 		if (!json_is_object(document) ||
 		    !text_equal(json_text(document, "kind") ?: "Config", "Config"))
 			return error_msg(err, EINVAL,
-					 "%s is no kubeconfig: check --kubeconfig or KUBECONFIG",
+					 "%s is no kubeconfig, which has `kind: Config`: check "
+					 "--kubeconfig or KUBECONFIG",
 					 path);
 		if (merge_document(merged, document, directory) < 0)
 			return error_oom(err);

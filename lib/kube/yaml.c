@@ -15,7 +15,7 @@
 
 struct reader {
 	yaml_parser_t parser;
-	struct span text;
+	struct span text; /* a NUL follows it */
 	bool strict;
 	json_t *anchors;
 	size_t expanded;
@@ -35,10 +35,38 @@ static size_t line_at(struct span text, size_t offset)
 	return line;
 }
 
+/* The parser often stumbles only after what people paste in, so the last such line is named. */
+static int refuse_syntax(const struct reader *reader, struct error *err)
+{
+	size_t last = reader->parser.problem_mark.line + 1;
+	const char *advice = NULL, *line = (const char *)reader->text.ptr;
+	size_t advised = 0;
+
+	for (size_t number = 1; *line && number <= last; number++) {
+		const char *start = line + strspn(line, " "), *found = NULL;
+		size_t len = strcspn(line, "\n");
+
+		if (memmem(line, len, "\xc2\xa0", 2))
+			found = "has a no-break space: type a plain one";
+		else if (text_after(line, "```"))
+			found = "is Markdown: remove it";
+		else if (text_after(start, "//"))
+			found = "is no comment: use #";
+		else if (*start == '\t' && number == last)
+			found = "has a tab: indent with spaces";
+		advised = found ? number : advised;
+		advice = found ?: advice;
+		line += len + (line[len] == '\n');
+	}
+	error_format(err, EINVAL, NULL, "line %zu: %s", last, reader->parser.problem ?: "not YAML");
+	if (err && advice)
+		error_format(err, EINVAL, NULL, "%s; line %zu %s", err->message, advised, advice);
+	return -EINVAL;
+}
+
 static int next_event(struct reader *reader, yaml_event_t *event, struct error *err)
 {
 	const yaml_parser_t *parser = &reader->parser;
-	size_t index;
 
 	if (yaml_parser_parse(&reader->parser, event))
 		return 0;
@@ -47,12 +75,7 @@ static int next_event(struct reader *reader, yaml_event_t *event, struct error *
 	if (parser->error == YAML_READER_ERROR)
 		return error_msg(err, EINVAL, "line %zu: %s: save the file as UTF-8 text",
 				 line_at(reader->text, parser->problem_offset), parser->problem);
-	index = parser->problem_mark.index;
-	return error_msg(err, EINVAL, "line %zu: %s%s", parser->problem_mark.line + 1,
-			 parser->problem ?: "not YAML",
-			 index < reader->text.len && reader->text.ptr[index] == '\t'
-				 ? ": indent with spaces, not tabs"
-				 : "");
+	return refuse_syntax(reader, err);
 }
 
 /* ---- Scalars ---- */
@@ -259,7 +282,7 @@ static int read_value(struct reader *reader, const yaml_event_t *event, unsigned
 		return r;
 	if (!value)
 		return error_msg(err, EINVAL,
-				 "line %zu: the value is neither text nor a finite number",
+				 "line %zu: a value cannot have a NUL, or be .inf or .nan",
 				 line_of(event));
 	if (anchor && json_object_set(reader->anchors, (const char *)anchor, value) < 0)
 		return error_oom(err);

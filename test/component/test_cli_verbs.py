@@ -236,6 +236,36 @@ def test_forks_own_their_snapshot_and_have_policies_of_their_own(rig, sunaba):
     assert f"write snapshot/{name_of(snapshot)}" in sunaba.fails("rm", name_of(snapshot))
 
 
+def test_a_fork_has_the_originals_limits_and_secrets_before_it_has_a_pod(rig, sunaba):
+    node = rig.node()
+    rig.run(node, manifests.sandbox("box"))
+    box = rig.ns.get("sandbox", "box")
+    owner = {key: box[key] for key in ("apiVersion", "kind")} | {"name": "box", "uid": uid(box)}
+    hosts = {f"sdk-{uid(box)}-abc": "a.example.test", "shared": "b.example.test"}
+    own, shared = (manifests.credential(name, "token", host) for name, host in hosts.items())
+    rules = (manifests.bearer_rule(host, name) for name, host in hosts.items())
+    policy = manifests.egress_policy(f"sdk-{uid(box)}", *rules, labels={"app": "none"})
+    policy["spec"]["exclusive"] = True
+    for each in own, policy:
+        each["metadata"]["ownerReferences"] = [owner]
+    rig.ns.apply(own, shared, policy)
+
+    mark = rig.ns.mark()
+    process = sunaba.start("fork", "box", "--name=copy", "--wait=0")
+    rig.store(node, rig.order(node, "capture")[0])
+    ends(process)
+    rig.pod("copy")
+    fork = uid(rig.ns.get("sandbox", "copy"))
+    spec = rig.ns.get("egresspolicy", f"sdk-{fork}")["spec"]
+    names = [rule["credential"]["bearer"]["secretKeyRef"]["name"] for rule in spec["allow"]]
+    assert spec["exclusive"] and names == [f"sdk-{fork}-abc", "shared"]
+    copy = rig.ns.get("secret", names[0])
+    assert owners(copy) == {fork} and copy["data"] == rig.ns.get("secret", name_of(own))["data"]
+    assert copy["metadata"]["annotations"] == own["metadata"]["annotations"]
+    written = [(each.resource, each.name) for each in rig.ns.writes(mark)]
+    assert written.index(("egresspolicies/status", f"sdk-{fork}")) < written.index(("pods", "copy"))
+
+
 @pytest.mark.slow
 def test_a_fork_that_fails_or_is_interrupted_leaves_nothing(rig, sunaba):
     node = rig.node()

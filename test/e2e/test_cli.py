@@ -126,11 +126,13 @@ def test_a_command_that_cannot_run_fails_the_creation(sunaba, command, cause):
     assert sunaba("ls", "-l", sunaba.label).stdout == ""
 
 
+@pytest.mark.slow
 def test_rights_end_at_the_namespace(sunaba):
     refused = sunaba("ls", "-A", check=False)
     assert refused.status == 1 and "ask the cluster's administrator" in refused.stderr
 
 
+@pytest.mark.slow
 def test_kubectl_completes_the_plugin(sunaba):
     offers = sunaba.cluster.run(*sunaba.env, "kubectl", "__complete", "sunaba", "ls", "sn").stdout
     assert offers.split() == ["snapshots", ":4"]

@@ -118,7 +118,7 @@ static void a_manifest_has_one_sandbox_and_what_goes_with_it(UNUSED void **state
 		{ SANDBOX "---\n" SANDBOX, "several sandboxes" },
 		{ SANDBOX "metadata: {namespace: other}", "use --namespace other" },
 		{ "kind: Sandbox\napiVersion: v1", "apiVersion: agents.x-k8s.io/v1beta1" },
-		{ SANDBOX "---\nkind: RoleBinding", "a RoleBinding cannot" },
+		{ SANDBOX "---\nkind: RoleBinding", "\"RoleBinding\" cannot" },
 	};
 	auto_manifest struct manifest manifest = { 0 };
 

@@ -88,15 +88,16 @@ static void expansion_is_bounded(UNUSED void **state)
 
 static void a_mistake_has_its_line(UNUSED void **state)
 {
-	assert_refused("a: 1\nb:\n\tc: 2\n",
-		       "line 3: found character that cannot start any token: indent");
+	assert_refused("a: 1\nb:\n\tc: 2\n", "line 3 has a tab");
 	assert_refused("a: 1\n# caf\xe9\n", "line 2: incomplete UTF-8");
 	assert_refused("a: 1\nb: 2\na: 3\n", "line 3: \"a\" is there twice");
 	assert_refused("a: &a [*a]", "line 1: *a follows no anchor");
 	assert_refused("a: &a 1\n---\nb: *a", "line 3: *a follows no anchor");
+	assert_refused("a:\xc2\xa0x\nb: 1\n", "line 1 has a no-break space");
+	assert_refused("```yaml\na: 1\n", "line 1 is Markdown");
 	assert_refused("<<: text", "<< takes a mapping");
-	assert_refused("a: \"b\\0c\"", "neither text");
-	assert_refused("a: .inf", "finite number");
+	assert_refused("a: \"b\\0c\"", "line 1: a value cannot have a NUL");
+	assert_refused("a: .inf", "or be .inf");
 	assert_refused("[a]: b", "a key that is not text");
 }
 
