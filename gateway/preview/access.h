@@ -5,11 +5,6 @@
 #include "lib/json.h"
 #include "lib/preview_link.h"
 
-/* The sandbox may be NULL. */
-bool access_is_public(const json_t *sandbox, unsigned port);
-/* The list of public ports with that one added or removed, or a null if none is left. */
-json_t *access_with_port(const json_t *sandbox, unsigned port, bool is_public);
-
 /* Whether a link with a good signature holds now. The sandbox is NULL if there is none. */
 int access_check_link(const struct preview_link *link, const json_t *sandbox, int64_t now_ms,
 		      struct error *err);

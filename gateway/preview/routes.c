@@ -1,11 +1,12 @@
 /* The calls by which a sandbox's user lets others see its ports. */
 #include "gateway/directory.h"
 #include "gateway/keyring.h"
-#include "gateway/preview/access.h"
 #include "gateway/router.h"
 #include "gateway/steps.h"
 #include "lib/clock.h"
 #include "lib/names.h"
+#include "lib/preview_link.h"
+#include "lib/public_ports.h"
 #include "lib/text.h"
 
 #define DEFAULT_SECONDS 3600
@@ -125,7 +126,7 @@ static void on_read(struct request *request, json_t *sandbox, const struct error
 		request_fail(request, failure);
 	else if (annotate(request, json_text(sandbox, "metadata", "resourceVersion"),
 			  ANNOTATION_PUBLIC_PORTS,
-			  access_with_port(sandbox, exposure->port, exposure->is_public),
+			  public_ports_with(sandbox, exposure->port, exposure->is_public),
 			  on_written, &err) < 0)
 		request_fail(request, &err);
 }

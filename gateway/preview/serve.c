@@ -11,34 +11,78 @@
 #include "gateway/router.h"
 #include "lib/text.h"
 
+#include <openssl/crypto.h>
+#include <openssl/sha.h>
+
 #define HTML "text/html; charset=utf-8"
 #define PAGE(body)                                                                         \
 	"<!doctype html><html lang=en><meta name=viewport content=\"width=device-width\">" \
 	"<meta name=color-scheme content=\"light dark\"><title>Sunaba preview</title>" body "\n"
+#define RECEIPT_SIZE (2 * SHA256_DIGEST_LENGTH + 1)
+
+/* It shows that a browser came by that link. Alone it opens nothing, so the guest may see it. */
+static bool receipt_for(struct span signature, char out[RECEIPT_SIZE])
+{
+	uint8_t digest[SHA256_DIGEST_LENGTH];
+
+	if (!SHA256(signature.ptr, signature.len, digest))
+		return false;
+	text_hex(out, SPAN(digest, sizeof(digest)));
+	return true;
+}
+
+static bool has_receipt(const struct http_request *head)
+{
+	struct span shown = link_in_query(head);
+	char receipt[RECEIPT_SIZE];
+
+	return shown.len == RECEIPT_SIZE - 1 && receipt_for(link_in_cookie(head), receipt) &&
+	       CRYPTO_memcmp(shown.ptr, receipt, shown.len) == 0;
+}
+
+/* With the origin written out, no path can pass for another host. */
+static int append_own_url(struct buf *out, const struct http_request *head)
+{
+	return buf_printf(out, "https://%.*s", SPAN_ARG(head->authority))
+		       ?: append_target(out, head);
+}
 
 /*
- * Takes the link out of the address bar before any of the guest's code runs. A redirect would keep
- * the mark of the page that held the link, so for that case it is a page of ours that goes on.
+ * No page may ever have the link as its address, not even ours: the guest's next page could read it
+ * there. But after a redirect the request is as foreign as it was, so it then carries a receipt.
  */
 static int exchange_link(const struct visit *visit, struct error *err)
 {
 	struct request *request = visit->request;
-	bool is_get = text_equal(request->method, "GET");
-	bool by_page = is_get && access_is_foreign(&request->head);
 	auto_buf struct buf url = { 0 };
+	char receipt[RECEIPT_SIZE];
 
-	/* With the origin written out, no path can pass for another host. */
-	if (buf_printf(&url, "%shttps://%.*s", by_page ? "0; url=" : "",
-		       SPAN_ARG(request->head.authority)) < 0 ||
-	    append_target(&url, &request->head) < 0)
+	if (append_own_url(&url, &request->head) < 0)
+		return error_oom(err);
+	if (access_is_foreign(&request->head) &&
+	    (!receipt_for(link_in_query(&request->head), receipt) ||
+	     buf_printf(&url, "%c" PREVIEW_LINK_PARAMETER "=%s",
+			memchr(url.data, '?', url.len) ? '&' : '?', receipt) < 0))
 		return error_oom(err);
 	visit_set_cookie(visit);
 	visit_add_own_headers(visit);
-	request_add_header(request, span_from(by_page ? "Refresh" : "Location"), buf_span(&url));
-	if (by_page)
-		request_reply_bytes(request, 200, HTML, span_from(PAGE("<p>Opening the preview…")));
-	else
-		request_reply_bytes(request, is_get ? 303 : 307, NULL, SPAN(NULL, 0));
+	request_add_header(request, span_from("Location"), buf_span(&url));
+	request_reply_bytes(request, text_equal(request->method, "GET") ? 303 : 307, NULL,
+			    SPAN(NULL, 0));
+	return 0;
+}
+
+/* The request that this page makes is the preview's own. */
+static int honour_receipt(const struct visit *visit, struct error *err)
+{
+	struct request *request = visit->request;
+	auto_buf struct buf refresh = { 0 };
+
+	if (buf_printf(&refresh, "0; url=") < 0 || append_own_url(&refresh, &request->head) < 0)
+		return error_oom(err);
+	visit_add_own_headers(visit);
+	request_add_header(request, span_from("Refresh"), buf_span(&refresh));
+	request_reply_bytes(request, 200, HTML, span_from(PAGE("<p>Opening the preview…")));
 	return 0;
 }
 
@@ -105,6 +149,8 @@ static int admit(struct visit *visit, struct error *err)
 	}
 
 	has_cookie = admits(visit, BY_COOKIE, link_in_cookie(&request->head), &why);
+	if (has_cookie && text_equal(request->method, "GET") && has_receipt(&request->head))
+		return honour_receipt(visit, err);
 	if (has_cookie && !access_is_foreign(&request->head)) {
 		relay_unaided(visit);
 	} else if (is_public) {

@@ -4,6 +4,7 @@
 #include "gateway/preview/access.h"
 #include "gateway/preview/scrub.h"
 #include "lib/clock.h"
+#include "lib/public_ports.h"
 #include "lib/text.h"
 
 #include <inttypes.h>
@@ -33,7 +34,7 @@ int visit_check(const struct visit *visit, struct error *err)
 		return 0;
 	case AS_PUBLIC:
 		if (!gateway->settings->private_previews_only &&
-		    access_is_public(sandbox, visit->port))
+		    public_ports_have(sandbox, visit->port))
 			return 0;
 		break;
 	}
@@ -62,12 +63,7 @@ void visit_add_own_headers(const struct visit *visit)
 	request_add_text(request, "Cache-Control", "no-store");
 	request_add_text(request, "Content-Security-Policy",
 			 "default-src 'none'; frame-ancestors 'none'");
-	/*
-	 * Its address may hold a link, and the guest's pages are of the same origin. So they must
-	 * find it neither in the history nor through a window that they have opened.
-	 */
 	request_add_text(request, "Referrer-Policy", "no-referrer");
-	request_add_text(request, "Cross-Origin-Opener-Policy", "same-origin");
 }
 
 void visit_refuse(const struct visit *visit, unsigned status, const char *format, ...)

@@ -98,13 +98,14 @@ class Gateway:
         stack.callback(self.listener.shutdown, socket.SHUT_RDWR)
         self.port = self.listener.getsockname()[1]
         self.url = f"https://127.0.0.1:{self.port}"
-        threading.Thread(target=self._accept, daemon=True).start()
+        threading.Thread(target=self.accept, args=[self.listener], daemon=True).start()
 
-    def _accept(self):
+    def accept(self, listener):
+        """Carries its connections to the gateway, until it is shut down."""
         with contextlib.suppress(OSError):
             while True:
                 threading.Thread(
-                    target=self._relay, args=self.listener.accept()[:1], daemon=True
+                    target=self._relay, args=listener.accept()[:1], daemon=True
                 ).start()
 
     def _relay(self, near):

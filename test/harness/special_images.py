@@ -15,6 +15,8 @@ root:x:0:0::/root:/bin/sh
 sshd:x:100:65534::/run/sshd:/bin/false
 dev:x:1000:1000::/tmp:/bin/sh
 """
+CODE_SERVER_PACKAGE = "code-server=4.114.0"
+CODE_SERVER = "node /opt/conda/share/code-server/out/node/entry.js"
 
 
 def _import(name, recipe, make_layers, **settings):
@@ -60,6 +62,26 @@ def distroless():
     recipe = (toolbox.root(), toolbox.JAVA_LIBRARIES)
     path = f"PATH={toolbox.OWN}:{toolbox.OWN}/jdk/bin"
     return _import("distroless", recipe, toolbox.distroless_layers, Env=[path], User="65532")
+
+
+def code_server():
+    """conda-forge's, on a small Debian. The command CODE_SERVER starts it."""
+    path = "PATH=/opt/conda/bin:/usr/bin"
+    return _import("code-server", CODE_SERVER_PACKAGE, _code_server_layers, Env=[path])
+
+
+def _code_server_layers(directory):
+    root, work = directory / "root", directory / "conda"
+    programs.mmdebstrap("trixie", root, "essential", ["bash"])
+    run(
+        *("micromamba", "create", "--yes", "--quiet", "--prefix", root / "opt/conda"),
+        *("--override-channels", "--channel", "conda-forge", CODE_SERVER_PACKAGE),
+        env={"MAMBA_ROOT_PREFIX": str(work), "CONDA_PKGS_DIRS": str(work / "pkgs")},
+    )
+    run("tar", "--create", f"--file={directory / 'layer.tar'}", f"--directory={root}", ".")
+    shutil.rmtree(root)
+    shutil.rmtree(work)
+    return [oci.Layer.of_tar(directory / "layer.tar")]
 
 
 def _docker_layers(directory):

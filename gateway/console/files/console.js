@@ -64,6 +64,7 @@ function entry(sandbox) {
 
 function show() {
   const sandbox = chosen();
+  say(byId("scope"), sandboxes[0]?.namespace ?? api?.namespace ?? "");
   byId("count").textContent = sandboxes.length;
   byId("sandboxes").replaceChildren(...sandboxes.map(entry));
   byId("sandbox").hidden = !sandbox;
@@ -128,7 +129,6 @@ async function refresh(caller, signal) {
 function enter(caller) {
   api = caller;
   sessionStorage.setItem(STORED, JSON.stringify([api.credential, api.namespace]));
-  say(byId("scope"), api.namespace);
   byId("credential").value = "";
   byId("sign-in").hidden = true;
   byId("console").hidden = false;

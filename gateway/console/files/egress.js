@@ -21,6 +21,26 @@ function why({ kind, count, reason, rule, credential }) {
   return [reason ?? rule, credential && `credential ${credential}`].filter(Boolean).join(", ");
 }
 
+// A resolver first tries a name with each search domain. Only endings that lead nowhere outside
+// count as such, or one name could hide another that does.
+function isGuess({ kind, host = "", verdict }, names) {
+  if (verdict === "skip") return true;
+  if (kind !== "dns" || !/\.(local|internal)$/.test(host)) return false;
+  return [...host.matchAll(/\.(?=.*\.)/g)].some(({ index }) => names.has(host.slice(0, index)));
+}
+
+// Newest first. What was tried again and again is there once, with its `times`.
+function fold(records) {
+  const names = new Set(records.filter(({ kind }) => kind === "dns").map(({ host }) => host));
+  const folded = new Map();
+  for (const record of records.filter((each) => !isGuess(each, names)).reverse()) {
+    const key = JSON.stringify([record.verdict, record.kind, destination(record), why(record)]);
+    if (folded.has(key)) folded.get(key).times++;
+    else folded.set(key, { ...record, times: 1 });
+  }
+  return [...folded.values()];
+}
+
 function row(record) {
   const verdict = VERDICTS.get(record.verdict);
   return element(
@@ -28,7 +48,7 @@ function row(record) {
     {},
     cell(timeOf(record.time)),
     element("td", {}, verdict ? badge(...verdict) : ""),
-    cell(record.kind),
+    cell(record.times > 1 ? `${record.kind} ×${record.times}` : record.kind),
     cell(destination(record), "destination"),
     cell(why(record)),
   );
@@ -46,9 +66,8 @@ export function followEgress(api, id, signal) {
     try {
       const { records, more } = await api.egress(id, byId("verdict").value, signal);
       if (signal.aborted) return;
-      // What is skipped is a resolver's tries with the cluster's search domains.
-      const newest = records.filter(({ verdict }) => verdict !== "skip").reverse();
-      const status = more ? `The newest ${newest.length}` : newest.length ? "" : "Nothing yet";
+      const newest = fold(records);
+      const status = more ? "Older records are left out" : newest.length ? "" : "Nothing yet";
       say(byId("egress-status"), status);
       // Rows that stay keep the reader's selection.
       if (JSON.stringify(newest) === shown) return;
