@@ -221,6 +221,8 @@ int answer_code(int code)
 	case EXDEV:
 		return EINVAL;
 	case EAGAIN:
+	case ENOBUFS:
+		return EAGAIN;
 	case EEXIST:
 	case EHOSTDOWN:
 	case ECONNRESET:

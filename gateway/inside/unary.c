@@ -81,11 +81,20 @@ static int on_done(struct call *call, json_t *message, struct error *err)
 	return 0;
 }
 
+/* The SDKs' exists() is a stat, and should say no for a path that leads through a file. */
+static int on_failed(struct call *call, struct error *err)
+{
+	if (err->code == ENOTDIR && text_equal(((struct exchange *)call)->unary->operation, "stat"))
+		err->code = ENOENT;
+	return negative_errno(err->code);
+}
+
 static const struct call_kind kind = {
 	.size = sizeof(struct exchange),
 	.release = release,
 	.message = on_item,
 	.done = on_done,
+	.failed = on_failed,
 };
 
 int unary_serve(struct request *request, const struct unary *unary, struct error *err)
