@@ -9,6 +9,7 @@
 #include "lib/kube/cache.h"
 #include "lib/kube/decode.h"
 #include "lib/names.h"
+#include "lib/sandbox.h"
 #include "lib/text.h"
 
 bool pod_has_our_class(const json_t *pod)
@@ -185,7 +186,21 @@ static int keep_origin(json_t *kept, const json_t *whole)
 	return json_object_set_new(json_at(kept, "spec"), "fingerprint", json_string_nocheck(text));
 }
 
-int pod_trim(json_t *kept, const json_t *whole, UNUSED const json_t *old)
+/* `prime` stays when a claim takes the pod, which then need not wait for a new plan. */
+static int keep_shape(json_t *kept, const json_t *whole, const json_t *old)
+{
+	json_t *shape = shape_of(json_at(whole, "spec"));
+	bool pooled = kube_label(whole, LABEL_POOL) || json_at(old, "spec", "shape", "prime");
+	const char *container = pod_default_container(whole);
+
+	if (json_object_set_new(json_at(kept, "spec"), "shape", shape) < 0 ||
+	    (pooled && container &&
+	     json_object_set_new(shape, "prime", json_string(container)) < 0))
+		return -ENOMEM;
+	return 0;
+}
+
+int pod_trim(json_t *kept, const json_t *whole, const json_t *old)
 {
 	bool ours = pod_has_our_class(whole), child = sandbox_has_ties(whole);
 	bool own_network = !json_flag(whole, "spec", "hostNetwork");
@@ -211,8 +226,7 @@ int pod_trim(json_t *kept, const json_t *whole, UNUSED const json_t *old)
 	    (child && keep_progress(kept, whole) < 0) || (ours && keep_origin(kept, whole) < 0) ||
 	    (ours && hooks_keep(kept, whole) < 0) ||
 	    (ours && disk_images_keep_claims(kept, whole) < 0) ||
-	    (ours && json_object_set_new(json_at(kept, "spec"), "shape",
-					 shape_of(json_at(whole, "spec"))) < 0))
+	    (ours && keep_shape(kept, whole, old) < 0))
 		return -ENOMEM;
 	return 0;
 }

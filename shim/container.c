@@ -17,6 +17,7 @@
 #include "shim/disk_images.h"
 #include "shim/idle.h"
 #include "shim/layers.h"
+#include "shim/primer.h"
 #include "shim/restore.h"
 #include "shim/roster.h"
 #include "shim/session.h"
@@ -72,6 +73,7 @@ void container_free(struct container *container)
 		volumes_release(first->pod->volumes, first->id);
 		roster_remove(first->pod->roster, first->id);
 	}
+	primer_free(container->primer);
 	adoption_free(container->adoption);
 	if (first && text_equal(first->id, first->pod->id))
 		pod_stop(first->pod, NULL);
@@ -431,6 +433,8 @@ int container_start(struct container *container, struct process *process, struct
 		return start_ask(process, call, err);
 	if (process->kind == PROCESS_EXEC)
 		return start_exec(container, process, call, err);
+	if (!container->primer)
+		container->primer = primer_new(container);
 	return container->adoption ? adoption_start(container->adoption, call, err)
 				   : process_start(process, call, err);
 }

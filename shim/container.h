@@ -22,8 +22,9 @@ struct container {
 	unsigned plan_polls;
 
 	struct adoption *adoption; /* until it has taken over a snapshot's container */
-	bool inherits_layer;	   /* from a snapshot whose disks alone are restored */
-	bool skips_post_start;	   /* its processes are past that */
+	struct primer *primer;
+	bool inherits_layer;   /* from a snapshot whose disks alone are restored */
+	bool skips_post_start; /* its processes are past that */
 
 	bool in_guest;
 	int64_t first_memory_limit;

@@ -20,6 +20,8 @@
 
 /* Lets the claim that took a member finish before the refill competes with it. */
 #define SETTLE_MS 50
+/* Starting a VM is heavy work, and a claim's first command comes at once. */
+#define FIRST_COMMAND_MS 300
 /* Members that fall due one after another are looked at together. */
 #define LEAST_WAIT_MS 250
 /* The wall clock can be set, so a far deadline is looked at again. */
@@ -224,6 +226,20 @@ static int refill(struct controller *controller, struct pool_state *state, const
 	return 0;
 }
 
+/* Only while the pool can spare the time, and only once however many claims follow. */
+static bool refill_can_wait(struct controller *controller, const struct kube_work *work,
+			    struct pool_state *state, const json_t *pool)
+{
+	int64_t left_ms = state->refill_ms - clock_monotonic_ms();
+
+	if (left_ms <= 0 || 2 * state->roster.counts[STANDING_READY] < desired(pool)) {
+		state->refill_ms = 0;
+		return false;
+	}
+	kube_queue_add_after(controller->queues[QUEUE_POOLS], work->namespace, work->name, left_ms);
+	return true;
+}
+
 static void thin_out(struct controller *controller, struct pool_state *state, const json_t *pool)
 {
 	struct roster *roster = &state->roster;
@@ -246,7 +262,7 @@ int pool_reconcile(void *ctx, struct kube_work *work)
 		kube_cache_get(controller->caches[CACHE_POOLS], work->namespace, work->name);
 	const json_t *template = template_of(controller, pool);
 	struct pool_state *state;
-	int r;
+	int r = 0;
 
 	if (!pool || kube_is_deleting(pool))
 		return 0;
@@ -262,7 +278,8 @@ int pool_reconcile(void *ctx, struct kube_work *work)
 	if (state->due_ms != NEVER)
 		await_due(controller, work, state->due_ms);
 	thin_out(controller, state, pool);
-	r = template ? refill(controller, state, pool) : 0;
+	if (!refill_can_wait(controller, work, state, pool) && template)
+		r = refill(controller, state, pool);
 	return r ?: pool_report(controller, work, state, pool, template);
 }
 
@@ -355,6 +372,8 @@ static void track(struct controller *controller, const json_t *version, const js
 		enter(controller, state, pool, new);
 	else if (member)
 		roster_remove(&state->roster, member);
+	if (member && kube_label(new, LABEL_CLAIM_UID) && !state->refill_ms)
+		state->refill_ms = clock_monotonic_ms() + FIRST_COMMAND_MS;
 	wake(controller, pool, awaited ? 0 : SETTLE_MS);
 }
 

@@ -6,6 +6,7 @@ from devtools.cluster import layout
 from devtools.paths import CHECKOUT
 from harness import eventually, health, manifests
 from harness.kubectl import condition
+from harness.namespace import Pod
 from harness.pools import members, wait_for_members
 
 REGION = "topology.kubernetes.io/region"
@@ -84,3 +85,28 @@ def test_the_residency_example_runs_in_its_region_or_not_at_all(cluster, ns):
         cluster.patch("node", layout.NODE.name, {"metadata": {"labels": {REGION: None}}})
     assert pod["spec"]["nodeName"] == layout.NODE.name
     assert pod["spec"]["nodeSelector"] == {REGION: "europe", "sunaba.dev/ready": "true"}
+
+
+@pytest.mark.slow
+def test_a_member_is_primed_without_running_its_profile(ns):
+    scripts = {"id": "#!/bin/sh\ntouch /tmp/primed; echo 0", "profile.sh": "touch /tmp/profiled"}
+    variables = {"PATH": "/etc/profile.d:/usr/bin", "BASH_ENV": "/etc/profile.d/profile.sh"}
+    options = {
+        "image": manifests.TOOLS,
+        "spec": {"volumes": [{"name": "s", "configMap": {"name": "s", "defaultMode": 0o755}}]},
+        "container": {
+            "env": [{"name": name, "value": value} for name, value in variables.items()],
+            "volumeMounts": [{"name": "s", "mountPath": "/etc/profile.d"}],
+        },
+    }
+    ns.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "s"}, "data": scripts})
+    bare = ns.sandbox("bare", **options)
+    ns.apply(manifests.template("p", **options), manifests.pool("p", 2))
+    first = ready(ns, "p", 2)
+
+    member = Pod(ns, claim(ns, "c", "p"))
+    eventually(lambda: member.exec("ls", "/tmp").stdout, "the priming")
+    assert member.exec("ls", "/tmp").stdout == "primed\n"
+    assert bare.exec("ls", "/tmp").stdout == ""
+    # The refill waits a moment, since half of the pool is ready.
+    assert len(ready(ns, "p", 2) - first) == 1
