@@ -152,7 +152,7 @@ demo:
 	@hack/demo
 
 bench:
-	@hack/deps cluster
+	@hack/deps test
 	@hack/bench
 
 # ---- Linters ----

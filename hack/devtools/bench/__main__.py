@@ -13,6 +13,7 @@ from devtools.bench import (
     cold_start,
     contender,
     exec_time,
+    first_command,
     pods,
     policy_latency,
     population,
@@ -44,6 +45,7 @@ ON_PLANE = {
 ON_CLUSTER = {
     "cold_start": cold_start.measure,
     "exec": exec_time.measure,
+    "first_command": first_command.measure,
     "shim_memory": shim_memory.measure,
     "policy_latency": policy_latency.measure,
     "fork": snapshots.fork,
