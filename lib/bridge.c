@@ -146,7 +146,8 @@ static void on_ready(void *ctx, uint32_t events)
 	struct side *side = ctx, *other = opposite(side);
 	struct bridge *bridge = side->bridge;
 
-	if (events & EPOLLERR)
+	/* A hang-up before our own half-close is a unix peer's close, which no probe would find. */
+	if (events & EPOLLERR || (events & EPOLLHUP && !other->drained))
 		side->broken = true;
 	if (events & EPOLLOUT) {
 		side->full = false;

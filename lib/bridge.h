@@ -1,4 +1,4 @@
-/* Joins two TCP connections, so that each peer seems to talk to the other. */
+/* Joins two connections, TCP or unix, so that each peer seems to talk to the other. */
 #pragma once
 
 #include "lib/pacer.h"

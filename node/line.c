@@ -196,11 +196,14 @@ static void on_closed(void *ctx, const struct error *why)
 	line->handler->closed(line->ctx, why);
 }
 
-static bool has_hung_up(const struct line *line)
+static bool is_abandoned(struct line *line)
 {
 	struct pollfd probe = { .fd = stream_fd(line->gateway), .events = POLLRDHUP };
 
-	return poll(&probe, 1, 0) > 0;
+	if (poll(&probe, 1, 0) <= 0)
+		return false;
+	line->patience_ms -= LOOK_MS;
+	return probe.revents & POLLHUP || line->patience_ms <= 0;
 }
 
 static void on_timer(void *ctx)
@@ -211,7 +214,7 @@ static void on_timer(void *ctx)
 
 	if (line->stage != STAGE_JOINED)
 		on_closed(line, &late);
-	else if (has_hung_up(line) && (line->patience_ms -= LOOK_MS) <= 0)
+	else if (is_abandoned(line))
 		on_closed(line, &gone);
 	else
 		timer_start(line->timer, LOOK_MS);

@@ -18,7 +18,7 @@ struct line *line_new(int fd, SSL_CTX *tls, const struct line_handler *handler, 
 void line_free(struct line *line);
 
 /*
- * Relays to and from the socket, which it takes. When the gateway hangs up, the far end has
+ * Relays to and from the socket, which it takes. When the gateway closes, the far end has
  * `patience_ms` to read what is left.
  */
 void line_join(struct line *line, int fd, unsigned patience_ms);

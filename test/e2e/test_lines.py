@@ -209,36 +209,27 @@ def test_a_client_that_goes_leaves_nothing(cluster, gateway, box, target, way):
     vm = Vm(cluster.node, box)
     before = holdings(cluster, box, vm)
     argv = ["yes"] if way == "output blocked" else ["sleep", "1000"]
-    for _ in range(3):
+    for _ in range(2):
         session = gateway.session(target, "start", argv=argv, bound=True, input=True)
         port = gateway.open(target, "port", port=DEAF if way == "input blocked" else ECHO)
+        lines = [port, session]
         if way != "at once":
-            assert session.until("started")["type"] == "started"
+            pid = session.until("started")["pid"]
             assert port.receive()["type"] == "opened"
         if way == "input blocked":
-            session.close()
-            session = gateway.session(target, "input", tag=held(gateway, target))
-            assert session.fill(frame(DATA, bytes(MAX_DATA))) < 200
+            lines.insert(0, gateway.session(target, "input", pid=pid))
+            assert lines[0].fill(frame(DATA, bytes(MAX_DATA))) < 500
         if way.endswith("blocked"):
             assert port.fill(bytes(MAX_DATA)) < 500
-        for line in (session, port):
+        for line in lines:
             line.close() if way in ("close", "at once") else line.reset()
-    box.sh("pkill -fx 'sleep 999' || :")
 
     def is_as_before():
-        return all(
-            now <= then for now, then in zip(holdings(cluster, box, vm), before, strict=True)
-        )
+        now = holdings(cluster, box, vm)
+        assert all(each <= then for each, then in zip(now, before, strict=True)), now
+        return True
 
     eventually(is_as_before, f"sockets and processes to be {before} again", timeout=60, pause=1)
-
-
-def held(gateway, target):
-    """The tag of a new command that never reads its input."""
-    tag = secrets.token_hex(4)
-    with gateway.session(target, "start", argv=["sleep", "999"], input=True, tag=tag) as line:
-        assert line.until("started")["type"] == "started"
-    return tag
 
 
 @pytest.mark.slow

@@ -179,6 +179,23 @@ static void a_reset_after_a_half_close_is_noticed(UNUSED void **state)
 	assert_int_equal(send(right, "?", 1, MSG_NOSIGNAL), -1);
 }
 
+static void a_unix_peer_that_closes_ends_it(UNUSED void **state)
+{
+	auto_buf struct buf heard = { 0 };
+	int pair[2];
+
+	on_done(NULL);
+	close_fd(&right);
+	make_pair(pair);
+	connect_pair(&towards_right, &right);
+	bridge = bridge_new(pacer, pair[0], towards_right, on_done, NULL);
+	send_bytes(pair[1], span_from("last"));
+	close(pair[1]);
+	run_until(!bridge);
+	assert_int_equal(read_all(right, &heard), 0);
+	assert_int_equal(heard.len, 4);
+}
+
 static void freeing_it_resets_both(UNUSED void **state)
 {
 	auto_buf struct buf heard = { 0 };
@@ -232,6 +249,7 @@ int main(void)
 		bridge_test(a_reset_comes_after_the_bytes_before_it),
 		bridge_test(a_reset_that_a_write_finds_is_no_proper_end),
 		bridge_test(a_reset_after_a_half_close_is_noticed),
+		bridge_test(a_unix_peer_that_closes_ends_it),
 		bridge_test(freeing_it_resets_both),
 		bridge_test(a_reader_that_stalls_costs_no_cpu),
 		cmocka_unit_test_teardown(sockets_that_are_always_ready_share_the_allowance,

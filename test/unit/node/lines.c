@@ -286,7 +286,7 @@ static void a_gateways_last_bytes_reach_a_slow_port(UNUSED void **state)
 
 static void a_gateway_that_goes_is_noticed_behind_blocked_input(UNUSED void **state)
 {
-	struct client *client = join("session", "tenant", 0);
+	struct client *client = join("port", "tenant", 0);
 
 	stream_write(client->stream, SPAN(zeros, MUCH));
 	run_a_while();
