@@ -12,6 +12,7 @@
 #include "gateway/steps.h"
 #include "lib/text.h"
 
+#include <signal.h>
 #include <sys/param.h>
 
 #define SDK_SHELL "/bin/bash"
@@ -96,6 +97,9 @@ static int on_exited(struct call *call, json_t *message, struct error *err)
 		return call_nonsense(err);
 	if (json_flag(message, "timedOut"))
 		return error_msg(err, ETIMEDOUT, "the command was killed at its timeout");
+	/* A container that stops takes its commands with it, and that is the news. */
+	if (json_int(message, "signal") == SIGKILL && line_check(call->request, err) < 0)
+		return negative_errno(err->code);
 	return call_write_message(call, answer_exited(message), err) ?: call_end_stream(call, err);
 }
 
