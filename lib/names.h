@@ -78,3 +78,5 @@
 
 /* Of a Sandbox's Ready condition, and of a node's notice. */
 #define REASON_RESTORE_REFUSED "RestoreRefused"
+/* How that condition's message begins while a probe fails, in upstream's controller too. */
+#define MESSAGE_POD_UNREADY "Pod is Running but not Ready"

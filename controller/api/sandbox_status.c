@@ -49,7 +49,7 @@ static const char *pod_state(const struct sandbox_view *view)
 	if (!text_equal(json_text(pod, "status", "phase"), "Running"))
 		return NULL;
 	if (!kube_condition_is_true(pod, "Ready"))
-		return "Pod is Running but not Ready";
+		return MESSAGE_POD_UNREADY;
 	if (json_array_size(pod_reachable_at(pod)) == 0)
 		return "Pod is Ready but has no podIPs yet";
 	return POD_READY;

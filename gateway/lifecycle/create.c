@@ -7,6 +7,7 @@
  */
 #include "gateway/directory.h"
 #include "gateway/lifecycle/lifecycle.h"
+#include "gateway/lifecycle/rules.h"
 #include "gateway/lifecycle/stages.h"
 #include "lib/clock.h"
 #include "lib/names.h"
@@ -79,6 +80,10 @@ static int judge_claim(struct job *job, struct error *err)
 
 	if (!box->sandbox && directory_claim_of(directory, sandbox) == box->claim)
 		box->sandbox = json_incref(sandbox);
+	/* Not the Sandbox's own Ready, which follows its adoption some time later. */
+	if (box_state(box, clock_wall_ms()) == BOX_RUNNING &&
+	    kube_condition_is_true(box->claim, "Ready") && job_has_pod(job))
+		return 1;
 	if (box->sandbox)
 		return judge_running(job, err);
 	if (kube_is_deleting(box->claim) || text_equal(reason, "ClaimExpired"))
@@ -111,7 +116,7 @@ static int allow_for_cold(struct job *job, struct error *err)
 
 static int await_cold(struct job *job, struct error *err)
 {
-	if (job->subject->box.sandbox && judge_running(job, err) > 0)
+	if (judge_claim(job, err) > 0)
 		return 0;
 	return job_await(job, judge_claim, JOB_PATIENCE_MS, "the sandbox did not start", err);
 }
@@ -130,6 +135,27 @@ static int keep_earlier_rules(struct job *job, UNUSED struct error *err)
 	if (subject->policy)
 		options_done(&job->options);
 	return 0;
+}
+
+/* Of two such requests at once, only one has made the policy. */
+static bool lost_race(const struct job *job)
+{
+	return job->options.rules && !job->subject->policy;
+}
+
+static int drop_spare_secret(struct job *job, struct error *err)
+{
+	return lost_race(job) ? job_delete(job, &kube_secrets, job->subject->secret, err) : 0;
+}
+
+static int read_winning_rules(struct job *job, struct error *err)
+{
+	char name[RULES_NAME_SIZE];
+
+	if (!lost_race(job))
+		return 0;
+	rules_policy_name(job->subject->box.sandbox, name);
+	return JOB_CALL(job, err, KUBE_GET, &kube_policies, name, .into = &job->subject->policy);
 }
 
 static int set_env(struct job *job, struct error *err)
@@ -179,6 +205,8 @@ static stage_fn *const from_snapshot[] = {
 	keep_earlier_rules,
 	network_make_secret,
 	network_write_policy,
+	drop_spare_secret,
+	read_winning_rules,
 	network_await_enforced,
 	birth_release,
 	stage_await_running,
@@ -202,6 +230,8 @@ static stage_fn *const from_pool[] = {
 	keep_earlier_rules,
 	network_make_secret,
 	network_write_policy,
+	drop_spare_secret,
+	read_winning_rules,
 	network_await_enforced,
 	set_env,
 	birth_arm_auto_pause,

@@ -69,7 +69,7 @@ int network_write_policy(struct job *job, struct error *err)
 		former ? kube_name(former) : NULL,
 		.body = rules_policy_manifest(job->options.rules, subject->box.sandbox,
 					      subject->secret ? kube_name(subject->secret) : NULL),
-		.into = &subject->policy);
+		.into = &subject->policy, .forgiven = { *job->key ? EEXIST : 0 });
 }
 
 static int judge_policy(struct job *job, struct error *err)

@@ -6,6 +6,8 @@
 #include "gateway/lifecycle/stages.h"
 #include "lib/clock.h"
 #include "lib/fork.h"
+#include "lib/names.h"
+#include "lib/text.h"
 
 #include <sys/param.h>
 
@@ -55,6 +57,21 @@ int judge_running(struct job *job, struct error *err)
 int stage_await_running(struct job *job, struct error *err)
 {
 	return job_await(job, judge_running, JOB_PATIENCE_MS, "the sandbox did not start", err);
+}
+
+/* A probe that fails must not keep a user from their work. */
+static int judge_reachable(struct job *job, struct error *err)
+{
+	const json_t *ready = kube_condition(job->subject->box.sandbox, "Ready");
+
+	return judge_running(job, err)
+		       ?: text_after(json_text(ready, "message") ?: "", MESSAGE_POD_UNREADY) &&
+				  job_has_pod(job);
+}
+
+static int await_reachable(struct job *job, struct error *err)
+{
+	return job_await(job, judge_reachable, JOB_PATIENCE_MS, "the sandbox did not start", err);
 }
 
 static int patch_sandbox(struct job *job, json_t *patch, struct error *err)
@@ -203,8 +220,8 @@ static void end_resume(struct job *job, const struct error *failure)
 
 static int resume(struct job *job)
 {
-	static stage_fn *const stages[] = { allow_for_start, run, stage_await_running,
-					    deadline_settle, NULL };
+	static stage_fn *const stages[] = { allow_for_start, run, await_reachable, deadline_settle,
+					    NULL };
 
 	return job_run(job, stages, end_resume);
 }
@@ -229,7 +246,7 @@ static void end_connect(struct job *job, const struct error *failure)
 /* Whoever may only look at a sandbox, or run commands in it, can still connect. */
 static void end_extension(struct job *job, const struct error *failure)
 {
-	static stage_fn *const stages[] = { stage_await_running, NULL };
+	static stage_fn *const stages[] = { await_reachable, NULL };
 
 	if (failure && failure->code != EACCES)
 		request_fail(job->request, failure);

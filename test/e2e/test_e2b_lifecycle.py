@@ -280,13 +280,16 @@ def test_it_can_pause_at_its_timeout(user):
 
 
 @slow
-def test_a_sandbox_made_by_kubectl_works_and_gets_no_end(user):
+def test_a_sandbox_made_by_kubectl_works_ready_or_not_and_gets_no_end(user):
     name = f"own-{secrets.token_hex(3)}"
-    user.ns.sandbox(name, image=manifests.TOOLS)
+    probe = {"exec": {"command": ["test", "!", "-e", "/root/file"]}, "periodSeconds": 1}
+    probe |= {"timeoutSeconds": 60, "failureThreshold": 1}
+    user.ns.sandbox(name, image=manifests.TOOLS, container={"readinessProbe": probe})
     try:
         box = Sandbox.connect(sandbox_id(user.ns.get("sandbox", name)), **user.options)
         assert name in [each["name"] for each in user.call("GET", "/sandboxes").json()]
         sh(box, "echo kept >/root/file")
+        user.ns.wait_for("sandbox", name, "Ready", "False")
         box.pause()
         assert sh(box.connect(), "cat /root/file") == "kept"
         assert "shutdownTime" not in user.ns.get("sandbox", name)["spec"]
