@@ -45,7 +45,7 @@ struct stream {
 	size_t n_received;
 
 	struct error failure;
-	bool paused, resumed, finishing;
+	bool paused, resumed;
 	bool closed, in_callback, freed;
 };
 
@@ -276,8 +276,6 @@ static void send_queued(struct stream *stream)
 	stream_flush(stream);
 	if (had_output && stream->output.len == 0 && usable(stream) && stream->handler->drained)
 		stream->handler->drained(stream->ctx);
-	if (stream->finishing && stream->output.len == 0 && usable(stream))
-		error_msg(&stream->failure, ESHUTDOWN, "connection finished");
 }
 
 static void await_events(struct stream *stream)
@@ -399,12 +397,6 @@ void stream_pause(struct stream *stream, bool paused)
 		return;
 	stream->paused = paused;
 	stream->resumed = !paused;
-	run_soon(stream);
-}
-
-void stream_finish(struct stream *stream)
-{
-	stream->finishing = true;
 	run_soon(stream);
 }
 

@@ -61,8 +61,6 @@ void stream_fail(struct stream *stream, const struct error *why);
  * what is buffered is offered again.
  */
 void stream_pause(struct stream *stream, bool paused);
-/* Has the stream close, with ESHUTDOWN, once all that is queued has been written. */
-void stream_finish(struct stream *stream);
 
 /* Writes what it can now, without blocking: for a process that is about to exit. */
 void stream_flush(struct stream *stream);

@@ -94,6 +94,7 @@ class Gateway:
 
     def __init__(self, stack, cluster, address, pid):
         self.cluster, self.address, self.pid = cluster, address, pid
+        self.context = ssl.create_default_context(cafile=CA)
         self.listener = stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=512))
         stack.callback(self.listener.shutdown, socket.SHUT_RDWR)
         self.port = self.listener.getsockname()[1]
@@ -130,8 +131,7 @@ class Gateway:
 
     def connect(self, host="localhost", timeout=TIMEOUT):
         """The same under TLS, verified for that name."""
-        context = ssl.create_default_context(cafile=CA)
-        return context.wrap_socket(self.dial(timeout), server_hostname=host)
+        return self.context.wrap_socket(self.dial(timeout), server_hostname=host)
 
     def http(self, host="localhost"):
         connection = http.client.HTTPConnection(host)
