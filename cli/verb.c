@@ -86,8 +86,8 @@ int verb_resolve(const struct verb *root, char *const *words, struct verb_call *
 			text_print(call->title + len, sizeof(call->title) - len, " %s", word);
 		} else if (options_find(cluster_options, word)) {
 			taken = take_global(words, err);
-		} else if (text_equal(word, "help") || text_equal(word, "--help")) {
-			strv_add(&call->words, "--help");
+		} else if (text_equal(word, "help") || text_equal(word, "version")) {
+			strv_add(&call->words, "--%s", word);
 		} else if (*word == '-' || may_be_value) {
 			/* Only the verb knows whether its option takes a value. */
 			strv_add(&call->words, "%s", word);

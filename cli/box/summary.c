@@ -181,6 +181,42 @@ static json_t *pair_up(json_t *sandboxes, json_t *claims, const json_t *chosen, 
 	return sorted(rows);
 }
 
+static bool is_starting(const json_t *row)
+{
+	return text_equal(json_text(row, "state"), "Starting") && json_at(row, "sandbox");
+}
+
+static void explain(json_t *row, const json_t *pod)
+{
+	struct error why = { 0 };
+
+	if (readiness_of_pod(pod, NULL, &why) < 0)
+		json_object_set_new(row, "state", json_string("Failed"));
+	if (*why.message)
+		json_object_set_new(row, "message",
+				    json_string(why.message)
+					    ?: json_escaped(span_from(why.message)));
+}
+
+/* A Sandbox says only that its pod is not ready. If pods cannot be listed, that has to do. */
+static void explain_starts(const struct cluster *cluster, json_t *sandboxes, json_t *rows)
+{
+	auto_json json_t *pods = NULL, *by_id = json_object();
+	char id[SANDBOX_ID_SIZE];
+	json_t *item;
+	size_t i;
+
+	json_array_foreach(rows, i, item)
+		if (is_starting(item))
+			json_object_set(by_id, json_text(item, "id"), item);
+	if (json_object_size(by_id) > 0)
+		cluster_list(cluster, &kube_pods, LABEL_NAME_HASH, NULL, &pods, NULL);
+	json_array_foreach(pods, i, item)
+		if (sandbox_id(json_object_get(sandboxes, kube_controller(item).uid), id) == 0 &&
+		    json_at(by_id, id))
+			explain(json_at(by_id, id), item);
+}
+
 int box_list(const struct cluster *cluster, const struct box_filter *filter, json_t **ret,
 	     struct error *err)
 {
@@ -201,6 +237,7 @@ int box_list(const struct cluster *cluster, const struct box_filter *filter, jso
 	rows = pair_up(sandboxes, claims, filter->labels ? chosen : NULL, filter->unclaimed);
 	if (!rows)
 		return error_oom(err);
+	explain_starts(cluster, sandboxes, rows);
 	*ret = rows;
 	return 0;
 }

@@ -136,6 +136,8 @@ def test_tls_server_name_is_what_the_certificate_must_have(rig, pki):
     configure(rig, tls_server_name=NAME)
     ls(rig)
     assert hosts == [api.address]
+    api.answer = rig._answer
+    rig.export("-o", "box.tar")
 
 
 def test_a_proxy_comes_from_the_file_or_the_environment(rig, pki):
@@ -162,6 +164,9 @@ def test_a_proxy_comes_from_the_file_or_the_environment(rig, pki):
     configure(rig, proxy_url=proxy.url)
     ls(rig, NO_PROXY=NAME)
     assert tunnels == [f"{NAME}:{api.server_port}"] * 2
+    api.answer = rig._answer
+    rig.export("-o", "box.tar")
+    assert len(tunnels) == len(api.requests) - 1
 
 
 def test_a_certificate_can_be_a_file_inline_or_a_plugins(rig, pki):

@@ -79,6 +79,7 @@ def test_create_says_why_it_waits_and_ctrl_c_takes_all_back(rig, sunaba):
     waiting = {"type": "PodScheduled", "status": "False", "message": "no room\x1b[2J"}
     rig.set_status("box", conditions=[waiting])
     says(process, r"no node takes it yet: no room\x1b[2J")
+    assert r"no node takes it yet: no room\x1b[2J" in sunaba("ls").stdout
     assert len(rig.ns.list("egresspolicy")) == 1
     process.send_signal(signal.SIGINT)
     assert "interrupted. All that was made is removed" in ends(process, -signal.SIGINT)
