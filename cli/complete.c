@@ -165,21 +165,22 @@ void complete(char *const *words)
 	auto_close int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
 	auto_strv struct strv finished = { 0 };
 	struct verb_call call = { 0 };
-	bool files;
+	const char *previous = "";
+	bool files = false;
 
 	/* A credential plugin must neither ask nor write into the user's command line. */
 	dup2(nothing, STDIN_FILENO);
 	dup2(nothing, STDERR_FILENO);
 	signal(SIGALRM, give_up);
 	alarm(PATIENCE_S);
-	for (; words[0] && words[1]; words++)
-		strv_add(&finished, "%s", *words);
+	for (; words[0] && words[1]; words++) {
+		previous = *words;
+		strv_add(&finished, "%s", previous);
+	}
 	/* An option that still lacks its value is no mistake here. */
-	files = (verb_resolve(&verb_root, finished.items ?: (char *[]){ NULL }, &call, NULL) == 0 ||
-		 (finished.len &&
-		  options_awaiting(cluster_options, finished.items[finished.len - 1]))) &&
-		offer_after(&call, finished.len ? finished.items[finished.len - 1] : "",
-			    *words ?: "");
+	if (verb_resolve(&verb_root, finished.items ?: (char *[]){ NULL }, &call, NULL) == 0 ||
+	    options_awaiting(cluster_options, previous))
+		files = offer_after(&call, previous, *words ?: "");
 	fputs(files ? FILES : NO_FILES, stdout);
 	strv_done(&call.words);
 }

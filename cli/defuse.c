@@ -38,8 +38,7 @@ static int harmless_length(struct span text)
 
 int defuse(struct buf *in, bool is_end, struct buf *out)
 {
-	while (in->len > 0) {
-		struct span text = buf_span(in);
+	for (struct span text; (text = buf_span(in)).len > 0;) {
 		int len = harmless_length(text);
 
 		if (len == INCOMPLETE && !is_end)

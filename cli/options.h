@@ -19,6 +19,7 @@ enum offer {
 	OFFER_CONTEXTS,
 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that tables are read */
 struct option {
 	const char *name;  /* "" if it has only a letter */
 	char letter;	   /* 0 for none */

@@ -5,8 +5,7 @@
 #include "lib/fs.h"
 #include "lib/kube/yaml.h"
 
-#include <ctype.h>
-
+#define SPACES " \t\r\n"
 #define MAX_TOKEN (1 << 20)
 #define CONNECT_TIMEOUT_S 15L
 /* A credential should not expire on its way. */
@@ -144,17 +143,14 @@ static int read_token(struct kube_source *token, struct error *err)
 {
 	auto_buf struct buf text = { .secret = true };
 	int r = fs_read(AT_FDCWD, token->file, MAX_TOKEN, &text, err);
+	const char *start;
 
 	if (r < 0)
 		return token->data.len ? 0 : error_wrap(err, r, "check the kubeconfig's tokenFile");
-	while (text.len && isspace(*buf_span(&text).ptr))
-		buf_consume(&text, 1);
-	while (text.len && isspace(buf_span(&text).ptr[text.len - 1]))
-		text.len--;
+	start = (const char *)text.data + strspn((const char *)text.data, SPACES);
 	buf_done(&token->data);
-	token->data = text;
-	text = (struct buf){ 0 };
-	return 0;
+	return buf_append(&token->data, SPAN(start, strcspn(start, SPACES))) < 0 ? error_oom(err)
+										 : 0;
 }
 
 static int renew(struct cluster_state *state, struct error *err)
