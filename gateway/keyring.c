@@ -55,7 +55,6 @@ static int load(struct keyring *keyring, const char *serving, struct error *err)
 	__attribute__((cleanup(keys_done))) struct keys keys = { .secret.secret = true };
 	const char *identity = keyring->settings->identity;
 	char path[PATH_MAX];
-	struct keys old;
 	int r;
 
 	if ((r = load_pair(serving, &keys.for_clients, err)) < 0 ||
@@ -67,9 +66,9 @@ static int load(struct keyring *keyring, const char *serving, struct error *err)
 		return error_msg(err, EINVAL, "%s must have %d bytes", path, SECRET_SIZE);
 	if (!SSL_CTX_load_verify_file(keys.for_nodes, in(path, identity, "ca.crt")))
 		return tls_error(err, "read %s", path);
-	old = keyring->keys;
+	keys_done(&keyring->keys);
 	keyring->keys = keys;
-	keys = old;
+	memset(&keys, 0, sizeof(keys));
 	return 0;
 }
 

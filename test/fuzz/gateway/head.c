@@ -22,8 +22,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		assert(port ? sandbox_id_is_valid(id) : !*id);
 	if (credentials_read(&head.message.fields, &claims, NULL) == 0) {
 		assert(claims.credential.len > 0 && http_is_text(buf_span(&claims.credential)));
-		assert(!claims.namespace.len ||
-		       !strpbrk((const char *)buf_span(&claims.namespace).ptr, "/?%"));
+		assert(!strpbrk((const char *)buf_span(&claims.namespace).ptr ?: "", "/?%"));
 	}
 	if (http_find_field(&head.message.fields, "x-access-token", &token))
 		assert(token_open(span_from("key"), token, &sealed) < 0);
