@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 import pytest
 import yaml
 
+from e2e.test_sleep import sleeper
 from harness import manifests
 from harness.commands import TIMEOUT, eventually
 from harness.gateway import account
@@ -202,6 +203,19 @@ def test_records_are_their_sandboxs_alone(cluster, box, sunaba, ns):
     assert (foreign.status, foreign.stdout, "forbidden" in foreign.stderr) == (1, "", True)
 
 
+@pytest.mark.slow
+def test_questions_wake_no_sleeper(cluster, shared_ns, sunaba):
+    with sleeper(cluster, shared_ns) as pod:
+        refuse(pod, GIT)
+        pod.let_sleep()
+        assert GIT in sunaba("egress", "log", pod.name).stdout
+        assert not pod.vmm
+        assert sunaba("egress", "check", pod.name, GIT, check=False).stdout.endswith(f"{GIT}\n")
+        sunaba("expose", pod.name, "80")
+        assert pod.stays(1) == "asleep"
+
+
+@pytest.mark.slow
 def test_a_link_opens_a_port_until_it_is_revoked(box, sunaba, gateway):
     def status(url):
         parts = urlsplit(url.strip())
