@@ -277,7 +277,7 @@ const struct verb verb_ssh = {
 		   "connection, with keys from ~/.ssh/sunaba. No agent or display is forwarded.\n",
 	.examples = "  sunaba ssh coder\n"
 		    "  sunaba ssh coder -L 3000:localhost:3000 -- npm start\n"
-		    "  sunaba ssh coder --print-config >>~/.ssh/config\n",
+		    "  sunaba ssh coder --print-config\n",
 	.options = options,
 	.offer = OFFER_SANDBOXES,
 	.failure_status = EXIT_SSH_FAILURE,

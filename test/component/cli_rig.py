@@ -144,23 +144,27 @@ class Rig:
     def _answer(self, request, handler):
         if not request.path.endswith("/exec"):
             return 200, {}, SANDBOX if "/sandboxes/" in request.path else POD
-        key = handler.headers["Sec-WebSocket-Key"] + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
-        proof = base64.b64encode(hashlib.sha1(key.encode()).digest()).decode()
-        handler.send_response(101)
-        handler.send_header("Sec-WebSocket-Accept", proof)
-        handler.send_header("Sec-WebSocket-Protocol", "v4.channel.k8s.io")
-        handler.end_headers()
+        accept_upgrade(handler)
         describes = "--describe" in request.fields["command"]
         try:
             for channel, data in [(1, DESCRIPTION), (3, SUCCESS)] if describes else self.messages:
                 body = bytes([channel]) + (json.dumps(data).encode() if channel == 3 else data)
-                handler.wfile.write(_frame_head(len(body)) + body)
+                handler.wfile.write(frame_head(len(body)) + body)
         except OSError:
             pass  # the command has given up
         return None
 
 
-def _frame_head(size):
+def accept_upgrade(handler):
+    key = handler.headers["Sec-WebSocket-Key"] + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
+    proof = base64.b64encode(hashlib.sha1(key.encode()).digest()).decode()
+    handler.send_response(101)
+    handler.send_header("Sec-WebSocket-Accept", proof)
+    handler.send_header("Sec-WebSocket-Protocol", "v4.channel.k8s.io")
+    handler.end_headers()
+
+
+def frame_head(size):
     if size < 126:
         return struct.pack("!BB", 0x82, size)
     if size < 1 << 16:

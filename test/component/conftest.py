@@ -8,8 +8,9 @@ import pytest
 from component import bucket_rig
 from component.proxy_rig import Internet, Proxy
 from component.proxy_terms import TOKEN
+from component.session_rig import SessionRig
 from component.snapshot_rig import Rig
-from devtools import s3
+from devtools import s3, x509
 from devtools.cluster import programs
 from devtools.netns import NetworkNamespace
 
@@ -63,3 +64,17 @@ def s3_server(_early_s3_server):
         pytest.skip("the S3 server needs root, and micromamba to fetch it from conda-forge")
     _early_s3_server[1].wait_until_ready()
     return _early_s3_server
+
+
+@pytest.fixture(scope="session")
+def pki(tmp_path_factory):
+    ca, keys = (x509.KeyPair(tmp_path_factory.mktemp("pki") / name) for name in ("ca", "server"))
+    x509.create_ca(ca, "Test CA")
+    x509.issue(keys, ca, "/CN=server", ["127.0.0.1"])
+    return ca, keys
+
+
+@pytest.fixture
+def session_rig(pki, tmp_path):
+    with contextlib.ExitStack() as stack:
+        yield SessionRig(stack, tmp_path, *pki)

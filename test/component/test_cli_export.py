@@ -25,14 +25,6 @@ BASIC = base64.b64encode(f"me:{PASSWORD}".encode()).decode()
 EXITED = {"status": "Failure", "details": {"causes": [{"reason": "ExitCode", "message": "137"}]}}
 
 
-@pytest.fixture(scope="module")
-def pki(tmp_path_factory):
-    ca, keys = (x509.KeyPair(tmp_path_factory.mktemp("pki") / name) for name in ("ca", "server"))
-    x509.create_ca(ca, "Test CA")
-    x509.issue(keys, ca, "/CN=server", ["127.0.0.1"])
-    return ca, keys
-
-
 @pytest.fixture
 def rig(pki, tmp_path):
     with contextlib.ExitStack() as stack:

@@ -10,13 +10,13 @@ from harness.commands import TIMEOUT, eventually, spawn
 
 
 class Terminal:
-    """Runs kubectl in a pod's namespace. As a context manager, it also ends it."""
+    """Runs kubectl or sunaba in a pod's namespace. As a context manager, it also ends it."""
 
-    def __init__(self, pod, *args, size=(24, 80)):
+    def __init__(self, pod, *args, size=(24, 80), program="kubectl"):
         self.keyboard, screen = pty.openpty()
         termios.tcsetwinsize(self.keyboard, size)
         self.unread = ""
-        command = (*pod.namespace.command, *args)
+        command = (program, *pod.namespace.command[1:], *args)
         self.process = spawn(*command, stdin=screen, stdout=screen, stderr=screen, process_group=0)
         self.screen = screen
 
