@@ -175,18 +175,24 @@ int session_read(struct session *session, struct span *ret, struct error *err)
 	return 0;
 }
 
+/* While we send, the agent has nothing to say unless it has failed. */
+static int check_peer(struct session *session, struct error *err)
+{
+	const struct session_frame *frame;
+	int r;
+
+	while ((r = session_take(session, &frame, err)) > 0)
+		if (session_frame_is(frame, "done"))
+			return error_msg(err, EPROTO, "the sandbox left before the end");
+	return r;
+}
+
 int session_write(struct session *session, struct span bytes, struct error *err)
 {
 	int r = bytes.len > 0 ? session_queue(session, bytes, err) : 0;
-	const struct session_frame *frame;
 
-	while (r == 0 && remote_is_full(session->remote)) {
+	while (r == 0 && (r = check_peer(session, err)) == 0 && remote_is_full(session->remote))
 		r = wait_once(session, err);
-		while (r == 0 && (r = session_take(session, &frame, err)) > 0)
-			r = session_frame_is(frame, "done")
-				    ? error_msg(err, EPROTO, "the sandbox left before the end")
-				    : 0;
-	}
 	return r;
 }
 

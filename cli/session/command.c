@@ -18,6 +18,8 @@
 /* A guest need not obey, so each of its deadlines has one of ours this much later. */
 #define GRACE_MS 10000
 #define WAIT_MS 500
+/* More than all the buffers on the way can hold. */
+#define MAX_LATE_OUTPUT (64 << 20)
 #define CONTROL_D "\x04"
 
 struct run {
@@ -26,6 +28,8 @@ struct run {
 	struct outcome outcome;
 	bool started, finished;
 	int64_t timeout_at_ms, kill_at_ms;
+	uint64_t late_bytes;
+	bool is_late;
 	int stop_signal;
 
 	struct span fixed_input;
@@ -227,6 +231,7 @@ static int on_frame(struct run *run, const struct session_frame *frame, struct e
 		return on_message(run, frame, err);
 	if (command->take && (frame->kind == SESSION_ERRORS || !command->takes_only_errors))
 		return command->take(command->ctx, frame->kind, frame->bytes, err);
+	run->late_bytes += run->is_late ? frame->bytes.len : 0;
 	run->unwritten = frame->bytes;
 	run->unwritten_fd = frame->kind == SESSION_DATA ? STDOUT_FILENO : STDERR_FILENO;
 	return 0;
@@ -266,10 +271,14 @@ static void check_deadlines(struct run *run)
 
 	if (run->kill_at_ms && now_ms >= run->kill_at_ms)
 		finish(run, EXIT_SIGNAL_BASE + run->stop_signal);
+	if (!run->timeout_at_ms)
+		return;
 	/* Output that waits for a slow reader may be that of a command that ended in time. */
-	if (run->timeout_at_ms && run->unwritten.len > 0) {
-		run->timeout_at_ms = MAX(run->timeout_at_ms, now_ms + GRACE_MS);
-	} else if (run->timeout_at_ms && now_ms >= run->timeout_at_ms) {
+	if (run->unwritten.len > 0 && now_ms + GRACE_MS > run->timeout_at_ms) {
+		run->timeout_at_ms = now_ms + GRACE_MS;
+		run->is_late = true;
+	}
+	if (now_ms >= run->timeout_at_ms || run->late_bytes > MAX_LATE_OUTPUT) {
 		run->outcome.timed_out = true;
 		finish(run, EXIT_TIMED_OUT);
 	}

@@ -108,6 +108,18 @@ def test_a_failed_copy_leaves_the_old_file(rig, ending):
     assert os.listdir(rig.out) == ["file"] and (rig.out / "file").read_text() == "good"
 
 
+def test_an_endless_input_ends_with_a_refusal(rig):
+    def play(peer):
+        peer.say("failed", code="EROFS", message="the disk is read-only")
+        peer.handler.wfile.write(b"\x88\0")  # closes the WebSocket
+        peer.wait_for_the_end()
+
+    rig.play = play
+    with open("/dev/zero", "rb") as zeros:
+        process = rig.spawn("cp", "-", "box:file", stdin=zeros)
+    assert process.wait(60) == 1 and b"read-only" in process.stderr.read()
+
+
 def test_only_a_proper_end_gives_a_status(rig):
     missing = {"status": "Failure", "message": 'exec: "/dev/.sunaba/session": no such file'}
     for play, complaint in [

@@ -19,7 +19,7 @@ struct site {
 
 static inline void site_init(struct site *site)
 {
-	text_print(site->path, sizeof(site->path), "/tmp/sunaba-extract-XXXXXX");
+	text_print(site->path, sizeof(site->path), "/dev/shm/sunaba-extract-XXXXXX");
 	assert(mkdtemp(site->path));
 	site->fd = open(site->path, O_DIRECTORY | O_CLOEXEC);
 	assert(mkdirat(site->fd, "target", 0755) == 0 && mkdirat(site->fd, "outside", 0755) == 0);
