@@ -58,7 +58,8 @@ int credential_trim_value(struct span value, struct span *ret, struct error *err
 static bool take_value(json_t *json, const char *key, const char **ret)
 {
 	json_t *value = json_at(json, key);
-	struct span whole = SPAN(json_string_value(value), json_string_length(value)), trimmed;
+	struct span whole = SPAN(json_string_value(value), json_string_length(value)),
+		    trimmed = { 0 };
 
 	if (!value)
 		return true;

@@ -21,6 +21,7 @@ from e2b import (
 
 from harness import eventually, manifests, npm_sdk, openapi, pools
 from harness.gateway import PROGRAM, account, sandbox_id
+from harness.kubectl import condition
 
 slow = pytest.mark.slow
 EVERYWHERE = "0.0.0.0/0"
@@ -133,6 +134,31 @@ def is_never(box):
 
 def with_headers(host, **headers):
     return {"allow_out": [host], "rules": {host: [{"transform": {"headers": headers}}]}}
+
+
+def assert_ruled_before_it_ran(user, fork, since):
+    def first(group, plural, name, holds):
+        """The version of the cluster's store at which that first held."""
+        path = f"/apis/{group}/v1beta1/namespaces/{user.ns.name}/{plural}?watch=1&timeoutSeconds=2"
+        query = f"&resourceVersion={since['metadata']['resourceVersion']}"
+        lines = user.ns.kubectl("get", "--raw", f"{path}{query}&fieldSelector=metadata.name={name}")
+        versions = (json.loads(line)["object"] for line in lines.stdout.splitlines())
+        return next(int(each["metadata"]["resourceVersion"]) for each in versions if holds(each))
+
+    name, policy = fork["metadata"]["name"], f"sdk-{fork['metadata']['uid']}"
+    enforced = first(
+        "sunaba.dev",
+        "egresspolicies",
+        policy,
+        lambda e: condition(e, "Enforced").get("status") == "True",
+    )
+    runs = first(
+        "agents.x-k8s.io",
+        "sandboxes",
+        name,
+        lambda e: e["spec"].get("operatingMode") != "Suspended",
+    )
+    assert enforced < runs
 
 
 def refusal(status, text):
@@ -284,6 +310,7 @@ def test_a_sandbox_made_by_kubectl_works_ready_or_not_and_gets_no_end(user):
     name = f"own-{secrets.token_hex(3)}"
     probe = {"exec": {"command": ["test", "!", "-e", "/root/file"]}, "periodSeconds": 1}
     probe |= {"timeoutSeconds": 60, "failureThreshold": 1}
+    user.ns.apply(manifests.profile(name, save={"onSuspend": False}))
     user.ns.sandbox(name, image=manifests.TOOLS, container={"readinessProbe": probe})
     try:
         box = Sandbox.connect(sandbox_id(user.ns.get("sandbox", name)), **user.options)
@@ -296,7 +323,7 @@ def test_a_sandbox_made_by_kubectl_works_ready_or_not_and_gets_no_end(user):
         assert box.kill()
         assert user.ns.get("sandbox", name) is None
     finally:
-        user.ns.delete("sandbox", name, "--ignore-not-found")
+        user.ns.delete("sandbox,sandboxprofile", name, "--ignore-not-found")
 
 
 @slow
@@ -306,18 +333,18 @@ def test_forks_continue_their_parent_and_outlive_it(user, site, canary):
     try:
         network = with_headers(host.host, Authorization=canary) | {"deny_out": [EVERYWHERE]}
         parent = user.create(network=network)
-        # It never stops trying the host that only the template's policy allows.
-        sh(parent, f"{REMEMBER} while :; do curl -m 1 http://{other.host}; done &>/dev/null &")
+        sh(parent, REMEMBER)
         token, item = sh(parent, RECALL), user.object_of(parent)
         forks = parent.fork(count=2, timeout=400)
         assert all(isinstance(each, Sandbox) for each in forks), forks
         assert 300 < seconds_left(forks[0]) <= 401
+        assert_ruled_before_it_ran(user, user.object_of(forks[0]), since=item)
         parent.kill()
         eventually(lambda: not user.owned_by(item, "secrets"), "the parent's Secret to go")
         assert [sh(each, RECALL) for each in forks] == [token, token]
         assert reaches(forks[1], f"https://{host.host}")
         assert host.requests[-1].headers["Authorization"] == canary
-        assert other.requests == []
+        assert not reaches(forks[0], f"http://{other.host}")
         name = item["metadata"]["name"]
         eventually(
             lambda: (
