@@ -228,7 +228,7 @@ def test_commands_and_variables_survive_a_fork_and_bound_ones_do_not(shared_ns):
 
 
 @slow
-def test_an_empty_image_with_a_user_and_no_privileges_is_served(shared_ns):
+def test_an_empty_image_with_a_user_and_no_privileges_is_served(shared_ns, box):
     hardened = {
         "runAsUser": 1234,
         "allowPrivilegeEscalation": False,
@@ -244,8 +244,8 @@ def test_an_empty_image_with_a_user_and_no_privileges_is_served(shared_ns):
     )
     pod = shared_ns.start(manifest)
     try:
-        with open(special_images.static_busybox(), "rb") as program:
-            entry = ask(pod, "write", program.read(), path="sh", mode=0o755).done["entry"]
+        busybox = ask(box, "read", path="/bin/busybox").data
+        entry = ask(pod, "write", busybox, path="sh", mode=0o755).done["entry"]
         assert (entry["path"], entry["owner"]) == ("/work/sh", "1234")
         argv = ["./sh", "-c", CONFINEMENT]
         assert ask(pod, "start", argv=argv).text == pod.exec(*argv).stdout
