@@ -11,6 +11,7 @@ from harness.commands import TIMEOUT, spawn
 COMMAND = "/dev/.sunaba/session"
 MESSAGE, DATA, ERRORS = range(3)
 MAX_DATA = 64 << 10
+LIMITED = {"resources": {"limits": {"memory": "96Mi"}}}
 
 
 def frame(kind, payload):
