@@ -6,6 +6,7 @@
 #include <sys/param.h>
 
 #define READ_SIZE (64 * 1024)
+#define SHRINK_RATIO 32
 /* More than a terminal holds beyond what FIONREAD counts. */
 #define TERMINAL_BACKLOG (128 * 1024)
 
@@ -15,6 +16,7 @@ struct output {
 	struct buf bytes;
 	uint64_t offset;
 	size_t window;
+	size_t (*allow)(size_t wanted);
 	bool ended, abandoned;
 	void (*changed)(void *ctx);
 	void *ctx;
@@ -52,8 +54,9 @@ static size_t read_some(struct output *output, size_t max)
 static void on_readable(void *ctx, UNUSED unsigned events)
 {
 	struct output *output = ctx;
+	size_t room = output->window - output->bytes.len;
 
-	read_some(output, output->ended ? READ_SIZE : output->window - output->bytes.len);
+	read_some(output, output->ended ? READ_SIZE : output->allow ? output->allow(room) : room);
 	update_watch(output);
 	if (!output->abandoned)
 		output->changed(output->ctx);
@@ -84,8 +87,9 @@ int output_attach(struct output *output, int fd)
 	return 0;
 }
 
-void output_set_window(struct output *output, size_t window)
+void output_set_window(struct output *output, size_t window, size_t (*allow)(size_t wanted))
 {
+	output->allow = allow;
 	output->window = window;
 	update_watch(output);
 }
@@ -123,13 +127,24 @@ void output_free(struct output *output)
 		free(output);
 }
 
+/* A stream that was busy once should not keep that memory. */
+static void shrink(struct buf *bytes)
+{
+	struct buf smaller = { 0 };
+
+	if (bytes->len >= bytes->capacity / SHRINK_RATIO ||
+	    buf_append(&smaller, buf_span(bytes)) < 0)
+		return;
+	buf_done(bytes);
+	*bytes = smaller;
+}
+
 int output_acknowledge(struct output *output, uint64_t offset)
 {
 	if (offset < output->offset || offset - output->offset > output->bytes.len)
 		return -ERANGE;
 	buf_consume(&output->bytes, offset - output->offset);
-	if (output->bytes.len == 0)
-		buf_done(&output->bytes);
+	shrink(&output->bytes);
 	output->offset = offset;
 	update_watch(output);
 	return 0;

@@ -13,9 +13,9 @@ struct output;
 struct output *output_new(void (*changed)(void *ctx), void *ctx);
 /* Takes the descriptor, also when it fails. */
 int output_attach(struct output *output, int fd);
-/* In place of OUTPUT_WINDOW. */
-void output_set_window(struct output *output, size_t window);
-/* For a stream with no descriptor, which its owner appends to. */
+/* In place of OUTPUT_WINDOW. `allow` is asked before each read, and may make it smaller. */
+void output_set_window(struct output *output, size_t window, size_t (*allow)(size_t wanted));
+/* What is unacknowledged. With no descriptor, the owner appends to it. */
 struct buf *output_buffer(struct output *output);
 /* Ends the stream after all that has been written so far, even if a writer remains. */
 void output_cut(struct output *output);

@@ -30,7 +30,7 @@ struct streams {
 	struct reader outputs[2];
 	int terminal;
 	struct timer *linger;
-	const struct streams_server *server;
+	void (*server)(void *ctx);
 	void *ctx;
 };
 
@@ -98,7 +98,7 @@ int streams_read(struct streams *streams, unsigned stream, uint64_t offset, uint
 				 (unsigned long long)offset);
 	start_read(&streams->outputs[stream], max, false, call);
 	if (streams->server)
-		streams->server->output_taken(streams->ctx);
+		streams->server(streams->ctx);
 	return 0;
 }
 
@@ -107,7 +107,7 @@ void streams_consume(struct streams *streams, unsigned stream, uint32_t max,
 {
 	start_read(&streams->outputs[stream], max, true, call);
 	if (streams->server)
-		streams->server->output_taken(streams->ctx);
+		streams->server(streams->ctx);
 }
 
 /* ---- Input ---- */
@@ -169,26 +169,37 @@ int streams_write(struct streams *streams, struct span bytes, struct ttrpc_call 
 	writer->written = 0;
 	ttrpc_on_cancel(call, forget_call, &writer->call);
 	if (streams->server)
-		streams->server->input(streams->ctx, bytes);
+		streams->server(streams->ctx);
 	else
 		serve_writer(writer, 0);
 	return 0;
 }
 
-void streams_accept_input(struct streams *streams)
+bool streams_peek_input(const struct streams *streams, struct span *ret)
+{
+	const struct writer *writer = &streams->input;
+
+	*ret = writer->call ? writer->bytes : SPAN(NULL, 0);
+	span_take(ret, writer->written, NULL);
+	return !writer->closing;
+}
+
+void streams_take_input(struct streams *streams, size_t n)
 {
 	Grpc__WriteStreamResponse response = GRPC__WRITE_STREAM_RESPONSE__INIT;
+	struct writer *writer = &streams->input;
 
-	response.len = streams->input.bytes.len;
-	if (streams->input.call)
-		ttrpc_reply(take_ptr(&streams->input.call), &response);
+	writer->written += n;
+	response.len = writer->written;
+	if (writer->call && writer->written == writer->bytes.len)
+		ttrpc_reply(take_ptr(&writer->call), &response);
 }
 
 void streams_close_input(struct streams *streams)
 {
 	streams->input.closing = true;
 	if (streams->server)
-		streams->server->input(streams->ctx, SPAN(NULL, 0));
+		streams->server(streams->ctx);
 	else
 		serve_writer(&streams->input, 0);
 }
@@ -263,9 +274,9 @@ int streams_attach_terminal(struct streams *streams, int master, struct error *e
 	return r < 0 ? error_set(err, r, "attach the terminal") : 0;
 }
 
-void streams_serve(struct streams *streams, const struct streams_server *server, void *ctx)
+void streams_serve(struct streams *streams, void (*changed)(void *ctx), void *ctx)
 {
-	streams->server = server;
+	streams->server = changed;
 	streams->ctx = ctx;
 }
 

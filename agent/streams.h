@@ -17,14 +17,14 @@ void streams_free(struct streams *streams);
 int streams_open_pipes(struct streams *streams, int child_ends[3], struct error *err);
 /* Takes the descriptor, also when it fails. */
 int streams_attach_terminal(struct streams *streams, int master, struct error *err);
-/* The agent itself is at the other end, until streams_finish(). A callback may only take note. */
-struct streams_server {
-	/* No more comes before streams_accept_input(). No bytes mean the end. */
-	void (*input)(void *ctx, struct span bytes);
-	void (*output_taken)(void *ctx);
-};
-void streams_serve(struct streams *streams, const struct streams_server *server, void *ctx);
-void streams_accept_input(struct streams *streams);
+/*
+ * The agent itself is at the other end, until streams_finish(). `changed` is called when input has
+ * come or ended, or output has been taken, and may only take note.
+ */
+void streams_serve(struct streams *streams, void (*changed)(void *ctx), void *ctx);
+/* What waits to be taken, which lasts until the loop goes on. Returns false at the end. */
+bool streams_peek_input(const struct streams *streams, struct span *ret);
+void streams_take_input(struct streams *streams, size_t n);
 /* The unacknowledged standard output. The server appends to it, and then flushes. */
 struct buf *streams_output(struct streams *streams);
 void streams_flush(struct streams *streams);

@@ -2,8 +2,11 @@
 
 #include "agent/container.h"
 #include "agent/session/heap.h"
+#include "agent/session/splitter.h"
 #include "lib/loop.h"
 #include "lib/ttrpc_wire.h"
+
+#include <sys/param.h>
 
 #define MAX_CLIENTS 256
 /* One chunk on its way to the shim, and the next. */
@@ -16,9 +19,10 @@ struct client {
 	void *ctx;
 
 	struct process *process;
-	struct buf input, *output;
+	struct splitter input;
+	struct buf *output;
 	struct timer *turn;
-	bool gone, ended;
+	bool ended;
 };
 
 static size_t n_clients;
@@ -29,7 +33,7 @@ static void client_free(struct client *client)
 		client->operation->free(client->ctx);
 	json_decref(client->request.fields);
 	message_free((void *)client->request.exec);
-	buf_done(&client->input);
+	splitter_done(&client->input);
 	timer_free(client->turn);
 	free(client);
 	n_clients--;
@@ -94,10 +98,10 @@ void client_send(struct client *client, enum session_kind kind, struct span byte
 		note_appended(client, session_append_data(client->output, kind, bytes));
 }
 
-void client_relay(struct client *client, struct span frames)
+void client_relay(struct client *client, struct span frame)
 {
 	if (!client->ended)
-		note_appended(client, buf_append(client->output, frames));
+		note_appended(client, buf_append(client->output, frame));
 }
 
 void client_done(struct client *client, json_t *fields)
@@ -120,69 +124,56 @@ static int take_frame(struct client *client, const struct session_frame *frame, 
 	return client->begin(client, &client->request, err) ?: 1;
 }
 
-/* Returns 1 if the operation has left a frame for later. */
-static int take_frames(struct client *client, struct error *err)
+static int take_piece(struct client *client, struct piece piece, struct error *err)
 {
-	while (!client->ended) {
-		auto_frame struct session_frame frame = { 0 };
-		ssize_t len = heap_decode(buf_span(&client->input), &frame, err);
-		int r;
+	auto_frame struct session_frame frame = { piece.kind, piece.bytes, NULL };
+	ssize_t len = piece.kind == SESSION_MESSAGE ? heap_decode(piece.bytes, &frame, err) : 0;
 
-		if (len <= 0)
-			return (int)len;
-		r = take_frame(client, &frame, err);
-		if (r <= 0)
-			return r ?: 1;
-		buf_consume(&client->input, len);
-	}
-	return 0;
+	return len < 0 ? (int)len : take_frame(client, &frame, err);
+}
+
+/* What the operation leaves for later stays in the shim's call, which holds the rest back. */
+static int take_input(struct client *client, struct span *chunk, struct error *err)
+{
+	struct piece piece;
+	int r = 0;
+
+	while (!client->ended && (r = splitter_peek(&client->input, chunk, &piece, err)) > 0 &&
+	       (r = take_piece(client, piece, err)) > 0)
+		splitter_drop(&client->input, chunk);
+	if (r == 0 && chunk->len + client->input.gathered.len > heap_allow(SIZE_MAX))
+		r = heap_check(err);
+	return MIN(r, 0);
 }
 
 static void take_turn(void *ctx)
 {
 	struct client *client = ctx;
 	struct process *process = client->process;
+	struct streams *streams = process_streams(process);
+	struct span chunk;
+	bool gone = !streams_peek_input(streams, &chunk);
+	size_t offered = chunk.len;
 	struct error err;
-	int stalled = client->gone ? 0 : take_frames(client, &err);
 
-	if (stalled < 0 || (client->operation && !client->ended && !client->gone &&
-			    client->operation->advance(client->ctx, &err) < 0))
+	if (!gone && (take_input(client, &chunk, &err) < 0 ||
+		      (client->operation && !client->ended &&
+		       client->operation->advance(client->ctx, &err) < 0)))
 		client_fail(client, &err);
-	if (client->input.len == 0)
-		buf_done(&client->input);
-	/* The end of the input comes behind the rest, so only a backlog is worth holding it for. */
-	if (!stalled || client->input.len < SESSION_MAX_DATA || client->ended)
-		streams_accept_input(process_streams(process));
-	if (client->ended || client->gone) {
+	streams_take_input(streams, client->ended ? offered : offered - chunk.len);
+	if (client->ended || gone) {
 		client_free(client);
 		process_end(process, EXIT_SUCCESS);
 	} else {
-		streams_flush(process_streams(process));
+		streams_flush(streams);
 	}
 }
 
 /* ---- The exec ---- */
 
-static void on_input(void *ctx, struct span bytes)
+static void on_changed(void *ctx)
 {
-	struct client *client = ctx;
-	struct error err;
-
-	client->gone |= bytes.len == 0;
-	/* A small request may be the one that frees memory. */
-	if (client->input.len + bytes.len > heap_allow(SIZE_MAX) && heap_check(&err) < 0)
-		client_fail(client, &err);
-	else if (buf_append(&client->input, bytes) < 0 && error_oom(&err))
-		client_fail(client, &err);
-	client_wake(client);
-}
-
-static void on_output_taken(void *ctx)
-{
-	struct client *client = ctx;
-
-	if (client->operation)
-		client_wake(client);
+	client_wake(ctx);
 }
 
 static void on_stopped(void *ctx)
@@ -193,7 +184,6 @@ static void on_stopped(void *ctx)
 int client_open(struct container *container, const char *exec_id, const Grpc__Process *exec,
 		request_fn *begin, struct error *err)
 {
-	static const struct streams_server server = { on_input, on_output_taken };
 	auto_with(client_free) struct client *client = calloc(1, sizeof(*client));
 	auto_buf struct buf packed = { 0 };
 	struct error refusal;
@@ -213,7 +203,7 @@ int client_open(struct container *container, const char *exec_id, const Grpc__Pr
 			  &client->process, err);
 	if (r < 0)
 		return r;
-	streams_serve(process_streams(client->process), &server, client);
+	streams_serve(process_streams(client->process), on_changed, client);
 	client->output = streams_output(process_streams(client->process));
 	/* As a frame, since a failure of the exec would lose its code on the way. */
 	if (n_clients > MAX_CLIENTS) {

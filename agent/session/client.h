@@ -13,7 +13,10 @@ typedef int request_fn(struct client *client, const struct request *request, str
 
 /* A failure of either function ends the session. */
 struct operation {
-	/* Returns 1, or 0 to be offered the frame again in the next turn. NULL ignores all. */
+	/*
+	 * Returns 1, or 0 to be offered the frame again in the next turn. Data may have been cut
+	 * into smaller frames. NULL ignores all.
+	 */
 	int (*take)(void *ctx, const struct session_frame *frame, struct error *err);
 	/* In each turn, after the frames. There is one whenever output has been taken. */
 	int (*advance)(void *ctx, struct error *err);
@@ -32,8 +35,8 @@ size_t client_room(const struct client *client);
 /* These take the reference to the fields, and do nothing after the end. */
 void client_say(struct client *client, const char *type, json_t *fields);
 void client_send(struct client *client, enum session_kind kind, struct span bytes);
-/* Whole frames that another has made. */
-void client_relay(struct client *client, struct span frames);
+/* A whole frame that another has made. */
+void client_relay(struct client *client, struct span frame);
 
 /* Each ends the session. The first is for one whose last frame has been relayed. */
 void client_end(struct client *client);

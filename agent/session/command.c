@@ -188,10 +188,7 @@ void command_leave(struct follower *follower)
 
 void command_offer_room(struct command *command)
 {
-	bool ended;
-
-	if (output_peek(command->outputs[0], 1, &ended).len > 0 ||
-	    output_peek(command->outputs[1], 1, &ended).len > 0)
+	if (output_buffer(command->outputs[0])->len + output_buffer(command->outputs[1])->len > 0)
 		wake(command);
 }
 
@@ -214,14 +211,14 @@ static bool hand_out(struct command *command, struct output *output, enum sessio
 	if (n == SIZE_MAX) {
 		output_acknowledge(output,
 				   output_offset(output) + bytes.len - MIN(bytes.len, window));
-		output_set_window(output, window + window / 2);
+		output_set_window(output, window + window / 2, heap_allow);
 		return ended;
 	}
 	DL_FOREACH(command->followers, follower)
 		if (follower->listens && n > 0)
 			client_send(follower->client, kind, SPAN(bytes.ptr, n));
 	output_acknowledge(output, output_offset(output) + n);
-	output_set_window(output, window);
+	output_set_window(output, window, heap_allow);
 	return ended && n == bytes.len;
 }
 
@@ -322,8 +319,12 @@ static void on_deadline(void *ctx)
 		command_signal(command, SIGKILL, false, NULL);
 		return;
 	}
+	/* A cut takes in all that the pipe holds, whether or not a listener is ready for it. */
 	for (size_t i = 0; i < ARRAY_SIZE(command->outputs); i++)
-		output_cut(command->outputs[i]);
+		if (heap_check(NULL) == 0 || output_buffer(command->outputs[i])->len == 0)
+			output_cut(command->outputs[i]);
+		else
+			timer_start(command->deadline, STREAMS_LINGER_MS);
 }
 
 void commands_note_exit(pid_t pid, int wait_status)
@@ -450,7 +451,7 @@ int command_start(const struct request *request, struct command **ret, struct er
 	    !command->turn || !command->deadline)
 		return error_oom(err);
 	for (size_t i = 0; i < ARRAY_SIZE(command->outputs); i++)
-		output_set_window(command->outputs[i], heap_allow(BACKLOG));
+		output_set_window(command->outputs[i], BACKLOG, heap_allow);
 	r = fork_child(command, request, err);
 	if (r < 0)
 		return r;

@@ -47,7 +47,7 @@ static int send_signal(struct command *command, const json_t *fields, struct err
 
 static int queue_input(struct follow *follow, struct span bytes, struct error *err)
 {
-	int r = follow->input.len > 0 ? heap_check(err) : 0;
+	int r = follow->input.len + bytes.len > heap_allow(SIZE_MAX) ? heap_check(err) : 0;
 
 	if (r < 0)
 		return r;

@@ -2,6 +2,7 @@
 
 #include "agent/container.h"
 #include "agent/session/heap.h"
+#include "agent/session/splitter.h"
 #include "agent/session/watch.h"
 #include "lib/clock.h"
 #include "lib/loop.h"
@@ -24,8 +25,8 @@ struct worker {
 	struct client *client; /* only a watcher can be without */
 	int pidfd, input_fd, output_fd;
 	struct watch *input, *output;
-	size_t written;	    /* of the frame that is being offered */
-	struct buf partial; /* the start of a frame */
+	size_t written; /* of the frame that is being offered */
+	struct splitter frames;
 	bool readable;
 
 	char name[2 * NAME_BYTES + 1];
@@ -56,7 +57,7 @@ static void worker_free(struct worker *worker)
 	watch_free(worker->output);
 	close_fd(&worker->output_fd);
 	close_fd(&worker->pidfd);
-	buf_done(&worker->partial);
+	splitter_done(&worker->frames);
 	DL_DELETE(workers, worker);
 	free(worker);
 }
@@ -119,60 +120,51 @@ static void on_readable(void *ctx, UNUSED unsigned events)
 	client_wake(worker->client);
 }
 
-/* Only whole frames, so that `failed` can follow if the worker is killed. */
-static void relay_frames(struct worker *worker)
+/* The client gets only whole frames, so that `failed` can follow if the worker is killed. */
+static int relay(struct worker *worker, struct span chunk, struct error *err)
 {
-	struct span all = buf_span(&worker->partial), rest = all, payload;
-	uint32_t kind, len;
-	size_t whole = 0;
+	struct piece piece;
+	int r;
 
-	while (span_take_be(&rest, 1, &kind) && span_take_be(&rest, SESSION_HEADER - 1, &len) &&
-	       span_take(&rest, len, &payload)) {
-		if (kind == SESSION_ERRORS) {
+	while ((r = splitter_peek(&worker->frames, &chunk, &piece, err)) > 0) {
+		if (piece.kind == SESSION_MESSAGE) {
+			client_relay(worker->client, piece.bytes);
+		} else if (piece.kind == SESSION_DATA) {
+			client_send(worker->client, SESSION_DATA, piece.bytes);
+		} else {
 			worker->answering = false;
-			worker->stays = len == 1 && payload.ptr[0] == TASK_MORE_ANSWERS;
-			break;
+			worker->stays =
+				piece.bytes.len == 1 && piece.bytes.ptr[0] == TASK_MORE_ANSWERS;
+			client_end(worker->client);
 		}
-		whole = all.len - rest.len;
+		splitter_drop(&worker->frames, &chunk);
 	}
-	if (whole > 0)
-		client_relay(worker->client, SPAN(all.ptr, whole));
-	buf_consume(&worker->partial, worker->answering ? whole : all.len);
-	if (worker->partial.len == 0)
-		buf_done(&worker->partial);
+	return r == 0 && worker->frames.gathered.len > heap_allow(SIZE_MAX) ? heap_check(err) : r;
 }
 
 static int advance(void *ctx, struct error *err)
 {
-	static uint8_t chunk[SESSION_HEADER + SESSION_MAX_DATA];
+	static uint8_t chunk[SESSION_MAX_DATA];
 	struct worker *worker = ctx;
-	bool has_room = client_room(worker->client) > 0;
+	size_t room = client_room(worker->client);
 	ssize_t n;
 	int r;
 
-	watch_set(worker->output, has_room ? WATCH_READ : 0);
-	if (!has_room || !worker->readable)
+	watch_set(worker->output, room > 0 ? WATCH_READ : 0);
+	if (room == 0 || !worker->readable)
 		return 0;
 	worker->readable = false;
-	n = read(worker->output_fd, chunk, heap_allow(sizeof(chunk)));
+	n = read(worker->output_fd, chunk, MIN(room, sizeof(chunk)));
 	if (n < 0 && errno == EAGAIN)
 		return 0;
-	if (n <= 0) {
-		worker->stays = false;
-		return error_msg(
+	if (n > 0)
+		r = relay(worker, SPAN(chunk, n), err);
+	else
+		r = error_msg(
 			err, ECANCELED,
 			"the operation was killed: the container stopped, or ran out of memory");
-	}
-	if (worker->partial.len > 0 && (r = heap_check(err)) < 0) {
-		worker->stays = false;
-		return r;
-	}
-	if (buf_append(&worker->partial, SPAN(chunk, n)) < 0)
-		return error_oom(err);
-	relay_frames(worker);
-	if (!worker->answering)
-		client_end(worker->client);
-	return 0;
+	worker->stays &= r == 0;
+	return r;
 }
 
 static void release(void *ctx)

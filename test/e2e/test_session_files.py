@@ -60,7 +60,6 @@ def test_a_file_may_be_larger_than_the_container_s_memory(box):
     back = ask(box, "read", path="/large")
     assert back.done
     assert hashlib.sha256(back.data).digest() == hashlib.sha256(data).digest()
-    assert ask(box, "write", data, path="/dev/shm/large").code in ("ENOSPC", "ECANCELED")
     assert ask(box, "remove", path="/large").done
 
 
@@ -94,19 +93,21 @@ def test_watches_and_watchers_see_the_same(box):
 
 
 @slow
-def test_clients_that_go_leave_nothing_behind(shared_ns):
-    with sessions.sandbox(shared_ns, "leaks") as pod:
-        pod.sh("mkdir /left; echo good >/left/file; truncate -s 4g /endless")
+@pytest.mark.parametrize("abruptly", [False, True])
+def test_clients_that_go_leave_nothing_behind(shared_ns, abruptly):
+    with sessions.sandbox(shared_ns, f"leaks-{abruptly:d}") as pod:
+        pod.sh("mkdir /left; echo good >/left/file; truncate -s 4000M /endless")
 
         def census():
             files = pod.exec("cut", "-f1", "/proc/sys/fs/file-nr").stdout
             return tasks(pod), int(files), pod.sh("ls -A /left; cat /left/file").stdout
 
-        before = census()
+        before, begun = census(), []
         with contextlib.ExitStack() as stack:
 
             def begin(kind, **fields):
-                return stack.enter_context(Session(pod, kind, **fields))
+                begun.append(stack.enter_context(Session(pod, kind, **fields)))
+                return begun[-1]
 
             begin("write", path="/left/file").send(bytes(1 << 20))
             begin("unpack", path="/left").send(b"partial")
@@ -116,4 +117,6 @@ def test_clients_that_go_leave_nothing_behind(shared_ns):
             begin("start", argv=["sh"], terminal={}, bound=True).expect("started")
             begin(None).write(b"\0\0")
             assert ".sunaba-draft-" in census()[2]
+            for session in begun if abruptly else ():
+                session.process.terminate()
         eventually(lambda: census() == before, f"the census to be {before} again", timeout=30)

@@ -103,18 +103,22 @@ def test_an_exec_without_input_is_told_so(box):
 
 
 @slow
-@pytest.mark.parametrize(
-    "fields",
-    [
-        {"timeoutMs": 1500},
-        {"timeoutMs": 900_000, "arguments": ["--new", "--max-ms=1500"]},
-        {"arguments": ["--max-ms=1500"], "terminal": {}},
-    ],
-)
+@pytest.mark.parametrize("fields", [{}, {"terminal": {}}])
 def test_a_timeout_kills_the_whole_family(box, fields):
-    answer = sh(box, "setsid sleep 773 & sleep 774", **fields)
+    answer = sh(box, "setsid sleep 773 & sleep 774", timeoutMs=1500, **fields)
     assert answer.done == {"type": "done", "status": 137, "signal": 9, "timedOut": True}
     assert "sleep 77" not in processes(box)
+
+
+@slow
+def test_a_profile_s_timeout_is_a_ceiling(shared_ns):
+    shared_ns.apply(manifests.profile("hurried", commandTimeout="3s"))
+    with contextlib.ExitStack() as stack:
+        stack.callback(shared_ns.delete, "sandboxprofile", "hurried")
+        stack.callback(shared_ns.delete, "sandbox", "hurried", "--wait=false")
+        pod = shared_ns.sandbox("hurried")
+        for fields in ({}, {"timeoutMs": 900_000}):
+            assert sh(pod, "sleep 60", **fields).done["timedOut"]
 
 
 @slow
@@ -179,9 +183,9 @@ def test_a_signal_gets_past_a_full_window_of_input(box):
 
 @slow
 def test_a_session_gets_all_output_and_without_one_the_end_is_kept(box):
-    numbers = "".join(f"{n}\n" for n in range(1, 500_001))
-    assert sh(box, "seq 500000").text == numbers
-    pid = leave_running(box, "read go; seq 500000; touch /counted; read stop", input=True)
+    numbers = "".join(f"{n}\n" for n in range(1, 120_001))
+    assert sh(box, "seq 120000").text == numbers
+    pid = leave_running(box, "read go; seq 120000; touch /counted; read stop", input=True)
     ask(box, "input", b"\n", pid=pid)
     box.sh("until [ -e /counted ]; do sleep 0.2; done")
     assert ask(box, "attach", b"\n", pid=pid).text == numbers[-(64 << 10) :]

@@ -47,12 +47,12 @@ class Answer:
 class Session:
     """As a context manager, it goes at the end of the block, whatever is under way."""
 
-    def __init__(self, pod, kind=None, arguments=(), container=None, **fields):
+    def __init__(self, pod, kind=None, container=None, **fields):
         flags = [f"--container={container}"] if container else []
         command = (*pod.namespace.command, "exec", "-i", *flags, pod.name, "--", COMMAND)
         self.socket, theirs = socket.socketpair()
         with theirs:
-            self.process = spawn(*command, *arguments, stdin=theirs, stdout=theirs)
+            self.process = spawn(*command, stdin=theirs, stdout=theirs)
         self.socket.settimeout(TIMEOUT)
         self.unread = bytearray()
         self.answer = Answer()
