@@ -43,6 +43,7 @@ static inline size_t check_splitting(struct span stream, size_t step)
 	splitter_done(&splitter);
 	/* It goes further: into data that is unfinished, and past a message that is no JSON. */
 	assert(rest.len > 0 ? seen.len >= expected.len : seen.len == expected.len && r == 0);
-	assert(span_equal(buf_span(&expected), SPAN(buf_span(&seen).ptr, expected.len)));
+	assert(expected.len == 0 ||
+	       (seen.data && memcmp(expected.data, seen.data, expected.len) == 0));
 	return frames;
 }
