@@ -195,19 +195,23 @@ def test_last_bytes_reach_a_client_that_is_still_sending(gateway, target):
         assert line.input.read() == bytes(300000)
 
 
-def holdings(cluster, box, vm):
-    def sockets(process):
-        return sum(each.startswith("socket:") for each in process.descriptors())
-
-    processes = box.sh("ps -o stat,args | grep -v -e 'ps -o' -e ' grep ' -e 'sleep 600'").stdout
-    return sockets(vm.shim), sockets(cluster.node.daemon("sunaba-node")), processes.count("\n")
+def holdings(cluster, box, vm, client_ports=()):
+    """The shim's sockets, the node's connections from those ports, and the guest's processes."""
+    found = {each for each in vm.shim.descriptors() if each.startswith("socket:")}
+    table = (cluster.node.daemon("sunaba-node").proc / "net/tcp6").read_text()
+    for row in map(str.split, table.splitlines()[1:]):
+        if int(row[2][-4:], 16) in client_ports and row[9] != "0":
+            found.add(f"the node's connection from {row[2]}")
+    # The deaf server's children do not notice that their client has gone.
+    processes = box.exec("ps", "-o", "pid,args").stdout.splitlines()
+    return found | {each for each in processes if not each.endswith(("pid,args", "sleep 600"))}
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("way", ["close", "reset", "at once", "input blocked", "output blocked"])
 def test_a_client_that_goes_leaves_nothing(cluster, gateway, box, target, way):
     vm = Vm(cluster.node, box)
-    before = holdings(cluster, box, vm)
+    before, ports = holdings(cluster, box, vm), set()
     argv = ["yes"] if way == "output blocked" else ["sleep", "1000"]
     for _ in range(2):
         session = gateway.session(target, "start", argv=argv, bound=True, input=True)
@@ -222,14 +226,15 @@ def test_a_client_that_goes_leaves_nothing(cluster, gateway, box, target, way):
         if way.endswith("blocked"):
             assert port.fill(bytes(MAX_DATA)) < 500
         for line in lines:
+            ports.add(line.tls.getsockname()[1])
             line.close() if way in ("close", "at once") else line.reset()
 
     def is_as_before():
-        now = holdings(cluster, box, vm)
-        assert all(each <= then for each, then in zip(now, before, strict=True)), now
+        left = holdings(cluster, box, vm, ports) - before
+        assert not left, left
         return True
 
-    eventually(is_as_before, f"sockets and processes to be {before} again", timeout=60, pause=1)
+    eventually(is_as_before, "all to be released", timeout=60, pause=1)
 
 
 @pytest.mark.slow

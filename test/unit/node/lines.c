@@ -269,6 +269,21 @@ static void a_shims_last_bytes_reach_a_gateway_that_still_sends(UNUSED void **st
 	assert_int_equal(client->heard.len, sent);
 }
 
+static void a_gateway_that_sends_after_the_end_is_not_reset(UNUSED void **state)
+{
+	struct client *client = join("session", "tenant", 0);
+
+	stream_pause(client->stream, true);
+	send_bytes(client->shim, span_from("last"));
+	close_fd(&client->shim);
+	run_until(has_hung_up(stream_fd(client->stream)));
+	stream_write(client->stream, SPAN(zeros, MUCH));
+	run_until(stream_queued(client->stream) == 0 || client->closed);
+	stream_pause(client->stream, false);
+	run_until(client->closed);
+	assert_true(span_equal(buf_span(&client->heard), span_from("last")));
+}
+
 static void a_gateways_last_bytes_reach_a_slow_port(UNUSED void **state)
 {
 	struct client *client = join("port", "tenant", 0);
@@ -349,6 +364,7 @@ int main(void)
 		TEST(a_pod_must_be_in_the_namespace),
 		TEST(one_address_has_only_so_many_handshakes),
 		TEST(a_shims_last_bytes_reach_a_gateway_that_still_sends),
+		TEST(a_gateway_that_sends_after_the_end_is_not_reset),
 		TEST(a_gateways_last_bytes_reach_a_slow_port),
 		TEST(a_gateway_that_goes_is_noticed_behind_blocked_input),
 		TEST(a_shim_that_says_nothing_has_stopped),
