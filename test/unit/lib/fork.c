@@ -92,7 +92,7 @@ static void resuming_lifts_only_a_time_that_has_come(UNUSED void **state)
 static void an_outcome_is_never_that_of_an_earlier_spec(UNUSED void **state)
 {
 	static const struct {
-		int observed;
+		json_int_t observed;
 		const char *status, *reason;
 		int outcome;
 	} cases[] = { { 1, "True", "DependenciesReady", 0 },
@@ -104,7 +104,7 @@ static void an_outcome_is_never_that_of_an_earlier_spec(UNUSED void **state)
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
 		auto_json json_t *box = parse(
 			"{'metadata':{'generation':2},'status':{'conditions':[{'type':'Ready',"
-			"'observedGeneration':%d,'status':'%s','reason':'%s'}]}}",
+			"'observedGeneration':%lld,'status':'%s','reason':'%s'}]}}",
 			cases[i].observed, cases[i].status, cases[i].reason);
 
 		assert_int_equal(start_outcome(box, NULL), cases[i].outcome);
