@@ -14,6 +14,8 @@
 #define SWEEP_MS (10 * 1000)
 #define IDLE_MS (10 * 60 * 1000)
 #define MAX_IDLE_CALLERS 10000
+/* Kept even beyond that, so that one name's many tokens cannot make strangers of all others. */
+#define ASSURED_CALLERS 8
 #define BURST_SECONDS 2
 /* Each token that is new costs the API server a request, and anyone can make one up. */
 #define STRANGERS_PER_SECOND 20
@@ -155,7 +157,8 @@ void caller_release(struct caller *caller)
 	if (!caller || --caller->n_holds > 0)
 		return;
 	caller->released_ms = clock_monotonic_ms();
-	if (!caller->is_known || HASH_COUNT(caller->callers->by_digest) > MAX_IDLE_CALLERS)
+	if (!caller->is_known || (HASH_COUNT(caller->callers->by_digest) > MAX_IDLE_CALLERS &&
+				  caller->account->n_callers > ASSURED_CALLERS))
 		caller_free(caller);
 }
 
@@ -318,7 +321,8 @@ int caller_identify(struct caller *caller, const char *address, struct inquiry *
 	unsigned hash;
 
 	HASH_VALUE(address, strlen(address), hash);
-	if (!caller->verdicts && !caller->is_known &&
+	/* One that was revoked is no stranger, or a flood could put off the end of its requests. */
+	if (!caller->verdicts && !caller->account &&
 	    !budget_spend(&caller->callers->strangers[hash % ADDRESS_BUCKETS], STRANGERS_PER_SECOND,
 			  STRANGER_BURST))
 		return error_msg(err, EAGAIN, "too many unknown credentials from this address");
