@@ -7,6 +7,7 @@ import http.client
 import json
 import os
 import secrets
+import signal
 import socket
 import ssl
 import subprocess
@@ -189,6 +190,16 @@ def _write_secret(cluster, name, directory):
     return directory
 
 
+def _stop(process, log):
+    """Fails the test if it had died, or if a sanitizer that it was built with has spoken."""
+    status = process.poll()
+    process.terminate()
+    process.wait()
+    text = log.read_text()
+    assert status in (None, 0, -signal.SIGINT), text
+    assert "Sanitizer" not in text, text
+
+
 def replica(stack, cluster, *flags):
     """One more, of this checkout's build, as a process on the node. It has `process` and `log`."""
     home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -211,8 +222,7 @@ def replica(stack, cluster, *flags):
         stdin=subprocess.DEVNULL,
         stderr=stack.enter_context((home / "log").open("w")),
     )
-    stack.callback(process.wait)
-    stack.callback(process.terminate)
+    stack.callback(_stop, process, home / "log")
 
     def has_spoken():
         return "serves on port" in (home / "log").read_text() or process.poll() is not None
