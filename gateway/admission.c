@@ -12,6 +12,8 @@
 #include "lib/text.h"
 
 #define BODY_MS (10 * 1000)
+#define MAX_VALUES 16384
+#define MAX_CONTAINERS 2048
 /* Another replica may have made the sandbox, and this one's watch may lag. */
 #define NEWS_MS 1500
 #define RECHECK_MS (10 * 1000)
@@ -81,6 +83,23 @@ static void admit(struct admission *admission)
 
 /* ---- The body ---- */
 
+/* Parsed, the two bytes of an empty object take hundreds, for as long as the request is open. */
+static bool has_too_many_values(struct span text)
+{
+	size_t commas = 0, containers = 0;
+	bool quoted = false;
+
+	for (size_t i = 0; i < text.len; i++) {
+		uint8_t c = text.ptr[i];
+
+		quoted ^= c == '"';
+		i += quoted && c == '\\';
+		commas += !quoted && c == ',';
+		containers += !quoted && (c == '{' || c == '[');
+	}
+	return commas >= MAX_VALUES || containers > MAX_CONTAINERS;
+}
+
 static int parse_body(struct request *request, struct span text, struct error *err)
 {
 	uint32_t flags, len;
@@ -90,6 +109,10 @@ static int parse_body(struct request *request, struct span text, struct error *e
 	    (!span_take_be(&text, 1, &flags) || !span_take_be(&text, 4, &len) || flags != 0 ||
 	     len != text.len))
 		return error_msg(err, EBADMSG, "the body is not one uncompressed envelope");
+	if (has_too_many_values(text))
+		return error_msg(err, EFBIG,
+				 "the body has more than %d values, or %d objects and lists",
+				 MAX_VALUES, MAX_CONTAINERS);
 	request->body = text.len ? json_loadb((const char *)text.ptr, text.len,
 					      JSON_REJECT_DUPLICATES, &why)
 				 : json_object();

@@ -24,6 +24,8 @@
 #define UNREAD_MS (10 * 60 * 1000)
 #define RETIRE_MS (20 * 1000)
 #define MAX_OUTPUT (32 << 20)
+/* On average, of answers that have ended. Those no longer count against any caller. */
+#define UNSENT_PER_CONNECTION (64 << 10)
 
 struct server {
 	struct gateway *gateway;
@@ -31,6 +33,7 @@ struct server {
 	struct listener *listener;
 	struct connection *unoccupied; /* those with no exchange, the longest so first */
 	unsigned n_connections, n_exchanges;
+	size_t unsent;
 	struct timer *retirement;
 	bool retiring;
 };
@@ -45,15 +48,30 @@ struct connection {
 		SETTLING, /* the rest of the body is skipped, and the answer is sent */
 		CLOSING,  /* the client must see the answer before a reset could overtake it */
 	} stage;
-	bool in_head; /* a part of one has come, or this is the first */
+	bool in_head;  /* a part of one has come */
+	size_t unsent; /* what its last answer left queued, until all of that has gone */
 	struct exchange *exchange;
 	struct http_body body;
 	bool body_done, closes;
 	struct connection *prev, *next;
 };
 
+static void retire_if_idle(struct server *server)
+{
+	if (server->retiring && server->n_exchanges == 0 && server->unsent == 0)
+		timer_start(server->retirement, 0);
+}
+
+static void set_unsent(struct connection *connection, size_t unsent)
+{
+	connection->server->unsent += unsent - connection->unsent;
+	connection->unsent = unsent;
+	retire_if_idle(connection->server);
+}
+
 static void connection_free(struct connection *connection)
 {
+	set_unsent(connection, 0);
 	if (connection->exchange)
 		exchange_orphan(connection->exchange);
 	else
@@ -69,9 +87,13 @@ static void connection_free(struct connection *connection)
 
 static void settle(struct connection *connection)
 {
+	stream_pause(connection->stream, false);
 	if (stream_queued(connection->stream) > 0) {
 		timer_start(connection->deadline, UNREAD_MS);
-	} else if (connection->closes) {
+		return;
+	}
+	set_unsent(connection, 0);
+	if (connection->closes) {
 		connection->stage = CLOSING;
 		shutdown(stream_fd(connection->stream), SHUT_WR);
 		timer_start(connection->deadline, LINGER_MS);
@@ -82,11 +104,29 @@ static void settle(struct connection *connection)
 	} else {
 		timer_start(connection->deadline, SKIP_MS);
 	}
-	stream_pause(connection->stream, false);
+}
+
+/* The largest go first, so that one client's hoard spares the last lines of another's command. */
+static void shed_unsent(struct server *server)
+{
+	static const struct error unread = { ENOBUFS, "the client does not read its answer" };
+	size_t most = (size_t)server->gateway->settings->max_connections * UNSENT_PER_CONNECTION;
+
+	while (server->unsent > most && server->unoccupied) {
+		struct connection *each, *largest = server->unoccupied;
+
+		DL_FOREACH(server->unoccupied, each)
+			if (each->unsent > largest->unsent)
+				largest = each;
+		set_unsent(largest, 0);
+		stream_fail(largest->stream, &unread);
+	}
 }
 
 void connection_release(struct connection *connection, bool closes)
 {
+	shed_unsent(connection->server);
+	set_unsent(connection, stream_queued(connection->stream));
 	connection->exchange = NULL;
 	connection->closes = closes || connection->server->retiring;
 	connection->stage = SETTLING;
@@ -367,11 +407,8 @@ int server_listen(struct server *server, struct error *err)
 
 void server_count_exchanges(struct server *server, int change)
 {
-	static const unsigned last_writes_ms = 100;
-
 	server->n_exchanges += change;
-	if (server->retiring && change < 0 && server->n_exchanges == 0)
-		timer_start(server->retirement, last_writes_ms);
+	retire_if_idle(server);
 }
 
 void server_retire(struct server *server)
@@ -379,11 +416,12 @@ void server_retire(struct server *server)
 	struct connection *connection, *next;
 
 	server->retiring = true;
+	timer_start(server->retirement, RETIRE_MS);
 	listener_free(take_ptr(&server->listener));
 	DL_FOREACH_SAFE(server->unoccupied, connection, next) {
 		connection->closes = true;
 		if (connection->stage == AT_HEAD)
 			connection_free(connection);
 	}
-	timer_start(server->retirement, server->n_exchanges ? RETIRE_MS : 0);
+	retire_if_idle(server);
 }

@@ -77,6 +77,22 @@ def statuses(received):
     return [int(part[:3]) for part in received.split(b"HTTP/1.1 ")[1:]]
 
 
+def used(gateway):
+    """A connection that may stay idle for long, which a new one may not."""
+    connection = gateway.http()
+    connection.request("GET", "/healthz")
+    connection.getresponse().read()
+    return connection
+
+
+def hoard(stack, gateway):
+    """A connection that has asked for more than the kernel can buffer, and read one byte of it."""
+    connection = stack.enter_context(gateway.connect())
+    connection.sendall(b"GET /console/xterm.mjs HTTP/1.1\r\nHost: a\r\n\r\n" * 60)
+    assert connection.recv(1) == b"H"
+    return connection
+
+
 def suspended(ns, name):
     """A Sandbox that costs no VM."""
     manifest = manifests.sandbox(name)
@@ -251,10 +267,11 @@ def test_made_up_tokens_do_not_flood_the_api_server(start_gateway, owner):
     gateway = start_gateway()
     assert gateway.request("GET", LIST, owner.key).status == 200
     with contextlib.ExitStack() as stack:
-        connections = [stack.enter_context(contextlib.closing(gateway.http())) for _ in range(200)]
+        connections = [stack.enter_context(contextlib.closing(used(gateway))) for _ in range(200)]
         for n, connection in enumerate(connections):
             connection.request("GET", LIST, headers={"X-API-KEY": f"guess-{n}"})
-        assert {each.getresponse().status for each in connections} == {401, 429}
+        # A busy API server may not take all of those that are let through.
+        assert {each.getresponse().status for each in connections} - {503} == {401, 429}
     assert gateway.request("GET", LIST, owner.key).status == 200
 
 
@@ -273,6 +290,16 @@ def test_idle_connections_keep_nobody_out(start_gateway, owner):
         assert statuses(busy.recv(1000)) == [400]
 
 
+def test_answers_that_nobody_reads_do_not_pile_up(start_gateway):
+    gateway = start_gateway("--max-connections=16")
+    before = gateway.descriptors()
+    with contextlib.ExitStack() as stack:
+        for _ in range(10):
+            hoard(stack, gateway)
+        eventually(lambda: gateway.descriptors() <= before + 4, "most to be closed", timeout=30)
+        assert gateway.request("GET", "/console/xterm.mjs").status == 200
+
+
 # ---- Bad requests ----
 
 
@@ -281,6 +308,9 @@ def test_idle_connections_keep_nobody_out(start_gateway, owner):
     [
         ("Content-Length: 3\r\n\r\n{x}", 400),
         ('Content-Length: 13\r\n\r\n{"a":1,"a":2}', 400),
+        ('Content-Length: 9011\r\n\r\n{"\\"":[' + "{}," * 3000 + "{}]}", 413),
+        ('Content-Length: 40009\r\n\r\n{"a":[' + "0," * 20000 + "0]}", 413),
+        ('Content-Length: 40008\r\n\r\n{"a":"' + "{," * 20000 + '"}', 501),
         ("Content-Length: 9999999999\r\n\r\n", 413),
         ("Transfer-Encoding: chunked\r\n\r\n200000\r\n" + " " * 0x200000, 413),
         ("Transfer-Encoding: chunked\r\n\r\nzz\r\n", 400),
@@ -292,6 +322,9 @@ def test_idle_connections_keep_nobody_out(start_gateway, owner):
     ids=[
         "json",
         "duplicate",
+        "objects",
+        "values",
+        "text",
         "length",
         "endless",
         "chunk",
@@ -382,4 +415,16 @@ def test_a_replica_that_is_stopped_finishes_its_requests(start_gateway, owner):
         eventually(lambda: "stopping" in gateway.log.read_text(), "it to stop", pause=0.05)
         connection.sendall(b"[]")
         assert statuses(read_to_end(connection)) == [400]
+    assert gateway.process.wait() == 0
+
+
+def test_a_replica_that_is_stopped_sends_the_rest_of_an_answer(start_gateway):
+    gateway = start_gateway()
+    script = gateway.request("GET", "/console/xterm.mjs").body
+    with contextlib.ExitStack() as stack:
+        connection = hoard(stack, gateway)
+        gateway.cluster.run("kill", gateway.pid)
+        eventually(lambda: "stopping" in gateway.log.read_text(), "it to stop", pause=0.05)
+        is_whole = read_to_end(connection).endswith(script)
+    assert is_whole
     assert gateway.process.wait() == 0
