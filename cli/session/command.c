@@ -139,6 +139,8 @@ static int forward_signal(struct run *run, struct error *err)
 		run->stop_signal = number;
 		run->kill_at_ms = clock_monotonic_ms() + GRACE_MS;
 	}
+	if (command->spared_signals)
+		return 0;
 	/* As from a terminal: a shell alone would wait for its child, or leave it behind. */
 	return session_tell(run->session, "signal",
 			    json_pack("{si sb}", "signal", number, "group", ends), err);

@@ -26,7 +26,6 @@ static const char start_script[] =
 	"sshd=$1 files=$2\n"
 	"mkdir -p /run/sshd 2>/dev/null\n"
 	"trap 'rm -rf \"$files\"' EXIT\n"
-	"trap 'rm -rf \"$files\"; exit' HUP INT TERM\n"
 	"(umask 077 && mkdir \"$files\" && cd \"$files\" &&\n"
 	"  printf %s \"$SUNABA_HOST_KEY\" >host_key &&\n"
 	"  printf %s \"$SUNABA_USER_KEY\" >authorized_keys &&\n"
@@ -146,6 +145,8 @@ int sshd_start(const struct place *place, const struct probe *probe, const struc
 				  .argv = { argv, ARRAY_SIZE(argv), false },
 				  .env = env,
 				  .input = true,
+				  /* ssh hangs up on us as it leaves, and sshd would complain. */
+				  .spared_signals = true,
 				  .take = take_log,
 				  .ctx = &told,
 				  .takes_only_errors = true,
