@@ -256,7 +256,7 @@ def test_a_run_is_renewed_until_its_client_is_lost(sunaba, shared_ns, kind):
 @pytest.mark.slow
 def test_run_can_keep_its_sandbox_and_misses_an_artifact(sunaba, shared_ns, tmp_path):
     words = ("--name=kept", "--keep", "-eSECRET=value", f"--copy-out=/none:{tmp_path}")
-    done = sunaba("run", "--image", BUSYBOX, *words, "--", "printenv", "SECRET", check=False)
+    done = sunaba("run", "--image", BUSYBOX, *words, "--", "sh", "-c", "echo $SECRET", check=False)
     assert (done.status, done.stdout) == (125, "value\n") and "is missing" in done.stderr
     spec = shared_ns.get("sandbox", "kept")["spec"]
     assert "shutdownTime" not in spec and "SECRET" not in str(spec)
