@@ -8,20 +8,39 @@
 #include <sys/socket.h>
 
 #define POLL_MS 50
-#define TIMEOUT_MS 10000
+#define TIMEOUT_MS 30000
 #define MAX_OUTPUT 4096
 
 /*
- * What a login shell's profile usually does. The real one is only read: to run it could change
- * files, start daemons or use the network.
+ * What the profiles of the common distributions do. The image's own are only parsed: to run them
+ * could change files, start daemons or use the network.
  */
-#define REHEARSAL                                                                             \
-	"if [ \"$(id -u)\" -eq 0 ]; then PATH=\"/bin:$PATH\"; fi; export PATH; . /dev/null; " \
-	"for f in /etc/profile /etc/profile.d/*.sh ~/.profile ~/.bashrc; do "                 \
-	"[ -f \"$f\" ] && [ -r \"$f\" ] && read -r line <\"$f\"; done; unset f; "             \
-	"case $- in *i*) ;; esac; echo ready"
-/* The SDKs name bash, and get sh where there is none. */
-#define IN_EITHER_SHELL "[ -x /bin/bash ] && exec /bin/bash --norc -c \"$0\"; eval \"$0\""
+static const char rehearsal[] =
+	"# In place of a profile\n"
+	"if [ \"$(id -u)\" -eq 0 ]; then\n"
+	"  PATH=\"$PATH:/bin\"\n"
+	"else\n"
+	"  :\n"
+	"fi\n"
+	"export PATH\n"
+	"if [ \"${PS1-}\" ] || [ -d /etc/profile.d ]; then\n"
+	"  for f in $(run-parts --list --regex '^[a-zA-Z0-9_][a-z._-]*\\.sh$' /etc/profile.d); do\n"
+	"    [ -r $f ]\n"
+	"  done\n"
+	"fi\n"
+	"for f in /etc/profile ~/.profile ~/.bashrc; do\n"
+	"  [ -f \"$f\" ] && \"${BASH:-/bin/sh}\" -n \"$f\"\n"
+	"done\n"
+	". /dev/null\n"
+	"unset f\n";
+
+/* The SDKs name bash, and get sh where there is none. Bash reads BASH_ENV as it does a profile. */
+static const char in_either_shell[] =
+	"if [ -x /bin/bash ]; then\n"
+	"  printf %s \"$0\" | BASH_ENV=/dev/stdin /bin/bash --noprofile --norc -l -c 'echo ready'\n"
+	"else\n"
+	"  eval \"$0\"\n"
+	"fi\n";
 
 struct primer {
 	struct container *container;
@@ -56,12 +75,10 @@ static void discard_output(void *ctx, UNUSED unsigned events)
 		finish(primer);
 }
 
-/* Bash would run the file that BASH_ENV names. */
 static json_t *request_fields(void)
 {
-	return json_pack("{si s[ssss] s{ss} sb si}", "version", SESSION_VERSION, "argv", "/bin/sh",
-			 "-c", IN_EITHER_SHELL, REHEARSAL, "env", "BASH_ENV", "", "bound", true,
-			 "timeoutMs", TIMEOUT_MS);
+	return json_pack("{si s[ssss] sb si}", "version", SESSION_VERSION, "argv", "/bin/sh", "-c",
+			 in_either_shell, rehearsal, "bound", true, "timeoutMs", TIMEOUT_MS);
 }
 
 static int rehearse(struct primer *primer)

@@ -45,7 +45,8 @@ def _gateway_url() -> Iterator[str]:
     """A port on the node, whose address the test cluster's certificate names."""
     service = ("--namespace", install.NAMESPACE, "service")
     name = f"bench-{secrets.token_hex(3)}"
-    client.kubectl("expose", *service, "sunaba-gateway", "--type=NodePort", f"--name={name}")
+    flags = ("--type=NodePort", "--target-port=https", f"--name={name}")
+    client.kubectl("expose", *service, "sunaba-gateway", *flags)
     try:
         port = client.get(*service, name)["spec"]["ports"][0]["nodePort"]
         yield f"https://{layout.NODE.address}:{port}"
