@@ -23,12 +23,14 @@
 #define MAX_COMMANDS 256
 /* Each has a leader, which is one of the processes that the agent keeps for itself. */
 #define MAX_TERMINALS 32
+/* A timeout counts from the exec. This much more is allowed for getting there. */
+#define LAUNCH_MS (30 * 1000)
 #define BACKLOG (64 << 10)
 
 struct command {
 	const struct container *container;
 	json_t *description; /* as `commands` shows it, but for the pid */
-	uint64_t serial;
+	uint64_t serial, timeout_ms;
 	bool terminal;
 
 	struct launched child; /* each pid is 0 once it has been reaped */
@@ -278,6 +280,8 @@ static void end_launch(struct command *command)
 	watch_free(take_ptr(&command->reports));
 	close_fd(&command->report_fd);
 	command->started = !command->failure.code;
+	if (command->timeout_ms && command->child.pid)
+		timer_start(command->deadline, command->timeout_ms);
 	if (command->started)
 		DL_FOREACH(command->followers, follower)
 			greet(command, follower);
@@ -439,6 +443,7 @@ int command_start(const struct request *request, struct command **ret, struct er
 		.container = request->container,
 		.description = describe_start(request, tag),
 		.serial = ++serial,
+		.timeout_ms = timeout_ms,
 		.terminal = terminal,
 		.report_fd = -1,
 		.input_fd = -1,
@@ -456,7 +461,7 @@ int command_start(const struct request *request, struct command **ret, struct er
 	if (r < 0)
 		return r;
 	if (timeout_ms)
-		timer_start(command->deadline, timeout_ms);
+		timer_start(command->deadline, LAUNCH_MS + timeout_ms);
 	*ret = take_ptr(&command);
 	return 0;
 }

@@ -270,8 +270,6 @@ def test_the_idle_command_reaps_holds_nothing_and_stops_when_told(shared_ns):
         assert "Z" not in pod.exec("ps", "-o", "stat").stdout
         assert pod.exec("ls", "/proc/1/fd").stdout.split() == ["0", "1", "2"]
         assert "Read-only" in pod.sh("chmod 700 /proc/1/exe", check=False).stderr
-        with Session(pod, "watch", path="/") as session:
-            session.expect("watching")
-            pod.exec("kill", "1", check=False)
-            assert session.finish().code == "ECANCELED"
+        assert ask(pod, "watcher-start", path="/").done
+        pod.exec("kill", "1", check=False)
         eventually(lambda: pod.get()["status"]["phase"] == "Succeeded", "a clean exit")

@@ -77,6 +77,19 @@ static void clients_may_go_at_any_moment(UNUSED void **state)
 	assert_outside_untouched();
 }
 
+static void even_the_shortest_timeout_lets_a_command_start(UNUSED void **state)
+{
+	json_t *fields;
+
+	need_cgroups();
+	fields = script("sleep 600", "bound");
+	json_object_set_new(fields, "timeoutMs", json_integer(1));
+	peer_open(&peers[0], "start", fields);
+	assert_int_equal(peer_read(&peers[0], SIZE_MAX), 0);
+	assert_true(json_flag(peers[0].last, "timedOut"));
+	close_all(1);
+}
+
 static void sessions_and_watchers_are_counted(UNUSED void **state)
 {
 	need_cgroups();
@@ -173,6 +186,8 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test_setup_teardown(clients_may_go_at_any_moment, enter, leave),
+		cmocka_unit_test_setup_teardown(even_the_shortest_timeout_lets_a_command_start,
+						enter, leave),
 		cmocka_unit_test_setup_teardown(sessions_and_watchers_are_counted, enter, leave),
 		cmocka_unit_test_setup_teardown(commands_are_counted, enter, leave),
 		cmocka_unit_test_setup_teardown(floods_that_nobody_reads_fit_in_the_heap, enter,
