@@ -115,7 +115,7 @@ static int ask_for_range(struct download *download, json_t *fields, struct error
 	if (!download->is_partial)
 		return 0;
 	part = json_pack("{sI sI}", "offset", (json_int_t)range->first, "length",
-			 (json_int_t)(range->last - range->first + 1));
+			 (json_int_t)range->last - (json_int_t)range->first + 1);
 	return json_object_update(fields, part) < 0 ? error_oom(err) : 0;
 }
 

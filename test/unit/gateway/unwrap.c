@@ -117,7 +117,7 @@ static void a_broken_form_is_refused_and_its_file_does_not_end(UNUSED void **sta
 		auto_buf struct buf told = { 0 };
 
 		assert_int_equal(tell(FORM, "", span_from(bodies[i]), &told), -EINVAL);
-		assert_true(told.len == 0 || buf_span(&told).ptr[told.len - 1] != '>');
+		assert_true(!told.data || !memchr(told.data, '>', told.len));
 	}
 }
 
