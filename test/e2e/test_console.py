@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import time
 
 import pytest
@@ -14,6 +15,11 @@ from harness.previews import PORT, Previews, WebSocket
 pytestmark = pytest.mark.slow
 
 MARKUP = "<svg/onload=alert(1)>"
+PASTE = """(target, text) => {
+  const clipboardData = new DataTransfer();
+  clipboardData.setData("text/plain", text);
+  target.dispatchEvent(new ClipboardEvent("paste", { clipboardData }));
+}"""
 # A query for a name whose first label is $1.
 RESOLVE = """
 import socket, sys
@@ -101,7 +107,7 @@ def test_typing_egress_and_a_preview(page, box, plain):
     page.keyboard.type("uname -sr; echo $((6 * 7)) from ${BASH##*/}\n")
     shows(page, "42 from bash")
     page.keyboard.type("curl -sS https://api.example.test/v1/models\n")
-    shows(page, '"path"')
+    shows(page, re.compile(r'"/v1/models"}\s*root@'))
     page.keyboard.type("curl -sS https://paste.example.test/\n")
     shows(page, "Could not resolve")
     page.locator("#records tr", has_text="api.example.test:443").get_by_text("allowed").wait_for()
@@ -139,15 +145,16 @@ def test_text_from_a_guest_stays_text(page, box):
 
 def test_the_terminal_resizes_survives_a_flood_and_starts_anew(page, plain):
     enter(page, plain)
-    page.set_viewport_size({"width": 1000, "height": 1000})
     rows = page.locator(".xterm-rows > div")
-    eventually(lambda: rows.count() > 24, "the terminal to grow")
+    before = rows.count()
+    page.set_viewport_size({"width": 1000, "height": 1000})
+    eventually(lambda: rows.count() > before, "the terminal to grow")
     page.keyboard.type("echo rows=$(stty size)\n")
     shows(page, f"rows={rows.count()} ")
 
     page.keyboard.type("stty -echo; echo ready$?; wc -c; stty echo\n")
     shows(page, "ready0")
-    page.keyboard.insert_text(("x" * 99 + "\r") * 3000)
+    page.locator(".xterm textarea").evaluate(PASTE, ("x" * 99 + "\n") * 3000)
     page.keyboard.press("Control+d")
     shows(page, "300000")
     page.keyboard.type("head -c 600000 /dev/zero | tr '\\0' x; yes flood$?\n")

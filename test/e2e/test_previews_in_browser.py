@@ -33,6 +33,20 @@ TRACES = """(signature) => Object.entries({
 }).filter((trace) => JSON.stringify(trace).includes(signature)).map(([name]) => name)"""
 REGISTER = """([script, scope]) =>
   navigator.serviceWorker.register(script, { scope }).then(() => true, () => false)"""
+# Without its supervisor, which gives the server 10 s to load: too few for an emulated CPU.
+CODE_SERVER = f"""
+const cli = require("{special_images.CODE_SERVER}/out/node/cli");
+const main = require("{special_images.CODE_SERVER}/out/node/main");
+const offline = ["--disable-update-check", "--disable-telemetry"];
+const flags = cli.parse([...offline, "--auth=none", "--port=8080", "/work"]);
+cli.setDefaults(flags).then(main.runCodeServer);
+"""
+PLAIN = {
+    "chat.disableAIFeatures": True,
+    "security.workspace.trust.enabled": False,
+    "workbench.secondarySideBar.defaultVisibility": "hidden",
+    "workbench.startupEditor": "none",
+}
 
 
 @pytest.fixture(scope="module")
@@ -126,15 +140,20 @@ def test_no_service_worker_can_cover_the_root(page, box):
 
 @pytest.mark.skipif(not shutil.which("micromamba"), reason="code-server comes from conda-forge")
 def test_code_server_works_through_a_link(gateway, shared_ns, page, canary):
-    script = "mkdir /work; echo before >/work/note.txt; exec $0 --auth none --port 8080 /work"
+    script = 'mkdir /work; echo before >/work/note.txt; echo "$0" >/s.js; exec node /s.js'
     pod = shared_ns.sandbox(
         "code-server",
         image=special_images.code_server(),
-        command=["sh", "-ec", script, special_images.CODE_SERVER],
-        container={"resources": {"limits": {"memory": "2Gi"}}},
+        command=["sh", "-ec", script, CODE_SERVER],
+        container={
+            "resources": {"limits": {"memory": "2Gi"}},
+            "env": [{"name": "EXTENSIONS_GALLERY", "value": "{}"}],
+        },
     )
     try:
         eventually(lambda: "HTTP server listening" in pod.logs(), "code-server", 600, pause=2)
+        settings = ".local/share/code-server/User"
+        pod.sh(f"mkdir -p ~/{settings}; cat >~/{settings}/settings.json", stdin=json.dumps(PLAIN))
         page.set_default_timeout(600_000)
         page.goto(Previews(gateway, pod).link(8080))
         page.get_by_role("treeitem", name="note.txt").dblclick()

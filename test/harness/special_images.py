@@ -16,7 +16,7 @@ sshd:x:100:65534::/run/sshd:/bin/false
 dev:x:1000:1000::/tmp:/bin/sh
 """
 CODE_SERVER_PACKAGE = "code-server=4.114.0"
-CODE_SERVER = "node /opt/conda/share/code-server/out/node/entry.js"
+CODE_SERVER = "/opt/conda/share/code-server"
 
 
 def _import(name, recipe, make_layers, **settings):
@@ -65,7 +65,7 @@ def distroless():
 
 
 def code_server():
-    """conda-forge's, on a small Debian. The command CODE_SERVER starts it."""
+    """conda-forge's, in the directory CODE_SERVER of a small Debian."""
     path = "PATH=/opt/conda/bin:/usr/bin"
     return _import("code-server", CODE_SERVER_PACKAGE, _code_server_layers, Env=[path])
 
