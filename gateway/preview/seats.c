@@ -2,6 +2,7 @@
 
 #include "lib/text.h"
 
+#include <assert.h>
 #include <uthash.h>
 
 struct tally {
@@ -73,6 +74,7 @@ void seat_leave(struct seat *seat)
 		struct tally *tally = take_ptr(&seat->tallies[i]);
 
 		if (tally && --tally->taken == 0) {
+			assert(tallies);
 			HASH_DEL(tallies, tally);
 			free(tally);
 		}

@@ -29,7 +29,7 @@ static void check(struct http_fields *fields)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	struct span text = SPAN(data, size), piece;
+	struct span text = SPAN(data, size), piece = { 0 };
 	struct answer answer = { 0 };
 	struct http_response head;
 	int r = ANSWER_WAIT;
