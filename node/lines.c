@@ -202,7 +202,7 @@ static void on_connection(UNUSED void *ctx, int fd)
 int lines_set_identity(const json_t *body, struct error *err)
 {
 	auto_identity struct identity own = { 0 };
-	SSL_CTX *tls;
+	SSL_CTX *tls = NULL;
 	int r = identity_read(span_from(json_text(body, "certificate") ?: ""),
 			      span_from(json_text(body, "key") ?: ""), &own, err);
 
