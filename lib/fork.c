@@ -5,6 +5,7 @@
 #include "lib/text.h"
 
 #define RECIPE_VERSION 1
+#define CONFINEMENT_VERSION 1
 /* With a suffix and the API server's five letters, a name is still a label's value. */
 #define STEM_LENGTH 48
 
@@ -15,6 +16,7 @@ static bool is_inherited(const char *key)
 		LABEL_SANDBOX_UID,	 ANNOTATION_RESTORE_FROM,  ANNOTATION_RESTORE_MODE,
 		ANNOTATION_RESUME_FROM,	 ANNOTATION_RESUME_DISKS,  ANNOTATION_PLACED_FOR,
 		ANNOTATION_PUBLIC_PORTS, ANNOTATION_LINKS_REVOKED, ANNOTATION_TRACE,
+		LABEL_MCP_OWNER,
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
@@ -180,6 +182,72 @@ int fork_manifest(const json_t *snapshot, const json_t *source, const char *name
 	if (!manifest)
 		return error_oom(err);
 	*ret = manifest;
+	return 0;
+}
+
+/* ---- Confinement ---- */
+
+static bool confines(const json_t *spec)
+{
+	return json_flag(spec, "exclusive") || json_array_size(json_at(spec, "deny")) > 0;
+}
+
+static bool has_rule(const json_t *rules, const json_t *wanted)
+{
+	const json_t *rule;
+	size_t i;
+
+	json_array_foreach(rules, i, rule)
+		if (json_equal(rule, wanted))
+			return true;
+	return false;
+}
+
+static int tighten(json_t *spec, const json_t *by, struct error *err)
+{
+	json_t *rule;
+	size_t i;
+
+	if ((json_flag(by, "exclusive") && json_object_set_new(spec, "exclusive", json_true())) ||
+	    (!json_at(spec, "deny") && json_object_set_new(spec, "deny", json_array())))
+		return error_oom(err);
+	json_array_foreach(json_at(by, "deny"), i, rule)
+		if (!has_rule(json_at(spec, "deny"), rule) &&
+		    json_array_append(json_at(spec, "deny"), rule) < 0)
+			return error_oom(err);
+	return 0;
+}
+
+int fork_confine(const json_t *snapshot, json_t *spec, struct error *err)
+{
+	const char *text = kube_annotation(snapshot, ANNOTATION_CONFINEMENT);
+	auto_json json_t *record = text ? json_loads(text, 0, NULL) : NULL;
+
+	if (!text)
+		return 0;
+	if (json_int(record, "version") != CONFINEMENT_VERSION || !confines(record))
+		return error_msg(err, EINVAL,
+				 "the annotation " ANNOTATION_CONFINEMENT
+				 " of the SandboxSnapshot %s is damaged, or from a later release",
+				 kube_name(snapshot));
+	return tighten(spec, record, err) ?: 1;
+}
+
+int fork_record_confinement(json_t *snapshot, const json_t *policy, struct error *err)
+{
+	auto_json json_t *record = json_pack("{si}", "version", CONFINEMENT_VERSION);
+	auto_free char *text = NULL;
+	int r;
+
+	if (!confines(json_at(policy, "spec")))
+		return 0;
+	if ((r = fork_confine(snapshot, record, err)) < 0 ||
+	    (r = tighten(record, json_at(policy, "spec"), err)) < 0)
+		return r;
+	text = json_dumps(record, JSON_COMPACT | JSON_SORT_KEYS);
+	if (json_object_set_new(json_at(snapshot, "metadata", "annotations"),
+				ANNOTATION_CONFINEMENT, json_string(text)) < 0)
+		return error_oom(err);
 	return 0;
 }
 

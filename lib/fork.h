@@ -6,6 +6,9 @@
 
 #include "lib/kube/object.h"
 
+/* Before a Sandbox's UID, the name of the EgressPolicy that the SDKs show, change and fork. */
+#define SDK_POLICY_PREFIX "sdk-"
+
 /*
  * A SandboxSnapshot of a whole Sandbox, which records how to make another like it. Without a name
  * the API server makes one from the Sandbox's. The ttl, such as "15m", may be NULL.
@@ -20,6 +23,14 @@ int fork_snapshot_manifest(const json_t *sandbox, const char *name, const char *
  */
 int fork_manifest(const json_t *snapshot, const json_t *source, const char *name, json_t **ret,
 		  struct error *err);
+
+/*
+ * A Sandbox's own policies go with it, and what continues it must not be freer for that. So the
+ * snapshot's manifest records what they take away: `exclusive` and `deny`. The policy may be NULL.
+ */
+int fork_record_confinement(json_t *snapshot, const json_t *policy, struct error *err);
+/* Adds that to an EgressPolicy's spec. Returns whether the snapshot has any. */
+int fork_confine(const json_t *snapshot, json_t *spec, struct error *err);
 
 /* Fails if suspending this pod's Sandbox would lose its memory and files. */
 int suspension_check(const json_t *pod, struct error *err);

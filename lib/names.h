@@ -45,6 +45,7 @@
 #define ANNOTATION_SUSPEND_AT "sunaba.dev/suspend-at"
 #define ANNOTATION_SDK_RECORD "sunaba.dev/sdk"
 #define ANNOTATION_RECIPE "sunaba.dev/sandbox-spec"
+#define ANNOTATION_CONFINEMENT "sunaba.dev/sandbox-confinement"
 #define ANNOTATION_PUBLIC_PORTS "sunaba.dev/public-ports"
 #define ANNOTATION_LINKS_REVOKED "sunaba.dev/links-revoked-at"
 #define ANNOTATION_LABELS "agents.x-k8s.io/propagated-labels"

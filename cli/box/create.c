@@ -23,10 +23,27 @@ static int read_file(const struct cluster *cluster, const char *path, struct man
 	return r < 0 ? error_wrap(err, r, "%s", text_equal(path, "-") ? "the input" : path) : 0;
 }
 
+/* Its policy needs its UID, so a confined one is held until the controller knows that. */
+static int read_snapshot(const struct cluster *cluster, const char *name, struct manifest *out,
+			 struct error *err)
+{
+	auto_json json_t *snapshot = NULL, *spec = json_object();
+	int r = snapshot_find(cluster, name, &snapshot, err)
+		?: snapshot_fork_manifest(cluster, snapshot, &out->main, err)
+		?: fork_confine(snapshot, spec, err);
+
+	if (r <= 0)
+		return r;
+	out->confinement = take_ptr(&spec);
+	if (json_object_set_new(json_at(out->main, "spec"), "operatingMode",
+				json_string("Suspended")) < 0)
+		return error_oom(err);
+	return 0;
+}
+
 int box_draft(const struct cluster *cluster, const struct recipe *recipe, struct manifest *out,
 	      struct error *err)
 {
-	auto_json json_t *snapshot = NULL;
 	int r = recipe_check(recipe, err);
 
 	if (r < 0)
@@ -34,8 +51,7 @@ int box_draft(const struct cluster *cluster, const struct recipe *recipe, struct
 	if (recipe->file) {
 		r = read_file(cluster, recipe->file, out, err);
 	} else if (recipe->snapshot) {
-		r = snapshot_find(cluster, recipe->snapshot, &snapshot, err)
-			    ?: snapshot_fork_manifest(cluster, snapshot, &out->main, err);
+		r = read_snapshot(cluster, recipe->snapshot, out, err);
 	} else {
 		out->main = recipe_manifest(recipe);
 		r = out->main ? 0 : error_oom(err);
@@ -95,15 +111,36 @@ static int create_objects(struct ledger *ledger, const struct manifest *manifest
 	return r;
 }
 
-static int allow(struct ledger *ledger, const struct recipe *recipe, const struct box *box,
-		 json_t *policies, struct error *err)
+/* One policy has both, since an exclusive one would void another's rules. */
+static int make_policy(struct ledger *ledger, const struct recipe *recipe, json_t *confinement,
+		       const struct box *box, json_t *policies, struct error *err)
 {
-	auto_json json_t *rules = NULL;
+	auto_json json_t *rules = NULL, *spec = json_incref(confinement) ?: json_object();
 	int r = allowance_parse(&recipe->allow, &rules, err);
 
-	if (r < 0 || recipe->allow.len == 0)
+	if (r < 0 || (recipe->allow.len == 0 && !confinement))
 		return r;
-	return policy_create(ledger, box, rules, policies, err);
+	if (json_object_set(spec, "allow", rules) < 0)
+		return error_oom(err);
+	return policy_create(ledger, box, spec, policies, err);
+}
+
+static int release(const struct cluster *cluster, struct box *box, const json_t *policy,
+		   struct patience patience, struct error *err)
+{
+	json_t *running;
+	int r;
+
+	patience.seconds = patience.seconds ?: PATIENCE_DEFAULT_S;
+	r = policy_await(cluster, policy, POLICY_KNOWN, &patience, err)
+		    ?: cluster_patch(cluster, &kube_sandboxes, kube_name(box->sandbox),
+				     resumption_patch(box->sandbox, clock_wall_ms()), &running,
+				     err);
+	if (r != 0)
+		return r;
+	json_decref(box->sandbox);
+	box->sandbox = running;
+	return 0;
 }
 
 static int await(const struct cluster *cluster, struct box *box, const json_t *policy,
@@ -136,7 +173,9 @@ int box_create(const struct cluster *cluster, const struct recipe *recipe,
 	    (r = box_check_name_is_free(cluster, kube_name(manifest.main), err)) < 0)
 		return r;
 	if ((r = create_objects(&ledger, &manifest, &box, err)) < 0 ||
-	    (r = allow(&ledger, recipe, &box, policies, err)) < 0)
+	    (r = make_policy(&ledger, recipe, manifest.confinement, &box, policies, err)) < 0 ||
+	    (manifest.confinement &&
+	     (r = release(cluster, &box, json_array_get(policies, 0), *patience, err)) < 0))
 		return ledger_undo(&ledger, r, err);
 	if (patience->seconds > 0 && !suspension_is_wanted(box.sandbox, clock_wall_ms()))
 		r = await(cluster, &box, json_array_get(policies, 0), patience, err);

@@ -8,6 +8,7 @@ void manifest_done(struct manifest *manifest)
 {
 	json_decref(take_ptr(&manifest->main));
 	json_decref(take_ptr(&manifest->companions));
+	json_decref(take_ptr(&manifest->confinement));
 }
 
 const struct kube_resource *manifest_resource(const json_t *object)
@@ -100,6 +101,6 @@ int manifest_parse(struct span text, const char *namespace, struct manifest *ret
 		return r;
 	if (!manifest.main)
 		return error_msg(err, EINVAL, "it has no Sandbox and no SandboxClaim: add one");
-	*ret = (struct manifest){ take_ptr(&manifest.main), take_ptr(&manifest.companions) };
+	*ret = (struct manifest){ take_ptr(&manifest.main), take_ptr(&manifest.companions), NULL };
 	return 0;
 }

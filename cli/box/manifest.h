@@ -4,8 +4,9 @@
 #include "lib/kube/object.h"
 
 struct manifest {
-	json_t *main;	    /* the one Sandbox or claim */
-	json_t *companions; /* an array of what comes and goes with it, such as policies */
+	json_t *main;	     /* the one Sandbox or claim */
+	json_t *companions;  /* an array of what comes and goes with it, such as policies */
+	json_t *confinement; /* if its snapshot records any, as an EgressPolicy's spec */
 };
 
 /* Each object must be for that namespace, if it names one. What a server has added is dropped. */

@@ -1,5 +1,6 @@
 #include "cli/box/policy.h"
 
+#include "lib/fork.h"
 #include "lib/kube/value.h"
 #include "lib/names.h"
 
@@ -58,12 +59,16 @@ static int create(struct ledger *ledger, const struct box *box, json_t *metadata
 	return r ?: json_array_append(policies, policy) < 0 ? error_oom(err) : 0;
 }
 
-int policy_create(struct ledger *ledger, const struct box *box, json_t *rules, json_t *policies,
+/* One that takes rights away has the name that the gateway looks for, or its forks would be freer.
+ */
+int policy_create(struct ledger *ledger, const struct box *box, json_t *spec, json_t *policies,
 		  struct error *err)
 {
-	auto_json json_t *spec = json_pack("{sO}", "allow", rules);
+	const char *uid = json_at(spec, "deny") ? kube_uid(box->sandbox) : "";
+	auto_free char *name = text_format(SDK_POLICY_PREFIX "%s", uid);
 
-	return create(ledger, box, metadata_for(box, "", NULL), spec, policies, err);
+	return name ? create(ledger, box, metadata_for(box, name, uid), spec, policies, err)
+		    : error_oom(err);
 }
 
 /* ---- Copies, for forks ---- */

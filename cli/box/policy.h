@@ -4,8 +4,8 @@
 #include "cli/box/box.h"
 #include "cli/box/ledger.h"
 
-/* These two append the new policy to the array. */
-int policy_create(struct ledger *ledger, const struct box *box, json_t *rules, json_t *policies,
+/* These two append the new policy to the array. The spec gets its selector here. */
+int policy_create(struct ledger *ledger, const struct box *box, json_t *spec, json_t *policies,
 		  struct error *err);
 /* Also copies the Secrets that it names and that the original owns. */
 int policy_copy(struct ledger *ledger, const json_t *policy, const struct box *original,

@@ -1,5 +1,6 @@
 #include "cli/box/snapshot.h"
 
+#include "cli/box/policy.h"
 #include "lib/clock.h"
 #include "lib/duration.h"
 #include "lib/fork.h"
@@ -9,18 +10,22 @@
 int snapshot_begin(struct ledger *ledger, const struct box *box, const char *name, int64_t ttl_s,
 		   json_t **ret, struct error *err)
 {
-	auto_json json_t *pod = NULL;
+	auto_json json_t *pod = NULL, *policies = NULL, *manifest = NULL;
 	char ttl[DURATION_TEXT_SIZE];
-	json_t *manifest;
+	const json_t *policy;
+	size_t i;
 	int r;
 
 	duration_format(ttl, ttl_s);
 	/* Without a pod, the snapshot would wait for one. */
 	if ((r = box_pod(ledger->cluster, box, &pod, err)) < 0 ||
+	    (r = policy_list_owned(ledger->cluster, box, &policies, err)) < 0 ||
 	    (r = fork_snapshot_manifest(box->sandbox, name, ttl_s ? ttl : NULL, &manifest, err)) <
 		    0)
 		return r;
-	return ledger_create(ledger, &kube_snapshots, manifest, ret, err);
+	json_array_foreach(policies, i, policy)
+		r = r ?: fork_record_confinement(manifest, policy, err);
+	return r ?: ledger_create(ledger, &kube_snapshots, take_ptr(&manifest), ret, err);
 }
 
 static int judge(UNUSED void *ctx, const json_t *snapshot, UNUSED bool at_leisure,

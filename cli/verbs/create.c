@@ -36,6 +36,9 @@ static int print_draft(const struct cluster *cluster, struct error *err)
 		return r;
 	if (recipe_given.allow.len > 0)
 		tell("the policy for --allow is not shown: it needs the sandbox's UID");
+	if (draft.confinement)
+		tell("it is suspended until it has a policy with the snapshot's restrictions, "
+		     "which is not shown");
 	if (json_array_size(draft.companions) == 0)
 		return print_data(draft.main, err);
 	list = json_pack("{ss ss sO}", "apiVersion", "v1", "kind", "List", "items",

@@ -10,6 +10,7 @@
 #include "gateway/lifecycle/rules.h"
 #include "gateway/lifecycle/stages.h"
 #include "lib/clock.h"
+#include "lib/fork.h"
 #include "lib/names.h"
 #include "lib/text.h"
 
@@ -184,6 +185,17 @@ static int check_snapshot(struct job *job, struct error *err)
 	return 0;
 }
 
+static int inherit_confinement(struct job *job, struct error *err)
+{
+	auto_json json_t *blank = json_pack("{s{}}", "spec");
+	auto_json json_t *rules = json_incref(job->options.rules) ?: rules_of_objects(blank, NULL);
+	int r = rules ? fork_confine(job->snapshot, json_at(rules, "spec"), err) : error_oom(err);
+
+	if (r > 0 && !job->options.rules)
+		job->options.rules = take_ptr(&rules);
+	return r < 0 ? r : 0;
+}
+
 static void end_create(struct job *job, const struct error *failure)
 {
 	static stage_fn *const undo[] = { birth_discard, NULL };
@@ -198,6 +210,7 @@ static stage_fn *const from_snapshot[] = {
 	check_env,
 	read_snapshot,
 	check_snapshot,
+	inherit_confinement,
 	birth_make_fork,
 	read_earlier,
 	check_earlier,

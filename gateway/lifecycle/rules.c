@@ -1,5 +1,6 @@
 #include "gateway/lifecycle/rules.h"
 
+#include "lib/fork.h"
 #include "lib/kube/object.h"
 #include "lib/names.h"
 #include "lib/text.h"
@@ -21,7 +22,7 @@ bool rules_have_secret(const json_t *rules)
 /* By UID, so that a later Sandbox of the same name finds nothing of an earlier one's. */
 void rules_policy_name(const json_t *sandbox, char out[RULES_NAME_SIZE])
 {
-	text_print(out, RULES_NAME_SIZE, "sdk-%s", kube_uid(sandbox));
+	text_print(out, RULES_NAME_SIZE, SDK_POLICY_PREFIX "%s", kube_uid(sandbox));
 }
 
 static json_t *owned_by(const json_t *sandbox)

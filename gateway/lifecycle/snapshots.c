@@ -23,7 +23,8 @@ static int make(struct job *job, const char *name, bool passing, struct error *e
 
 	if (!text_equal(kube_uid(sandbox), kube_uid(job->request->sandbox)))
 		return error_msg(err, ENOENT, "the sandbox %s was not found", job->request->id);
-	r = fork_snapshot_manifest(sandbox, name, PASSING_TTL, &manifest, err);
+	r = fork_snapshot_manifest(sandbox, name, PASSING_TTL, &manifest, err)
+		    ?: fork_record_confinement(manifest, job->subject->former_policy, err);
 	if (r < 0)
 		return r;
 	if (passing)
@@ -124,8 +125,15 @@ static void end_create(struct job *job, const struct error *failure)
 int serve_snapshot(struct request *request, struct error *err)
 {
 	static stage_fn *const stages[] = {
-		stage_demand_running, snapshot_read_sandbox, make_lasting, read_earlier,
-		check_earlier,	      snapshot_await,	     lift_ttl,	   NULL,
+		stage_demand_running,
+		network_read_policy,
+		snapshot_read_sandbox,
+		make_lasting,
+		read_earlier,
+		check_earlier,
+		snapshot_await,
+		lift_ttl,
+		NULL,
 	};
 	struct job *job;
 

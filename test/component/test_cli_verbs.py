@@ -267,6 +267,28 @@ def test_a_fork_has_the_originals_limits_and_secrets_before_it_has_a_pod(rig, su
     assert written.index(("egresspolicies/status", f"sdk-{fork}")) < written.index(("pods", "copy"))
 
 
+def test_what_continues_a_snapshot_is_as_confined_before_it_has_a_pod(rig, sunaba):
+    node = rig.node()
+    policy = manifests.egress_policy("strict", {"hosts": ["old.example.test"]})
+    policy["spec"] |= {"exclusive": True, "deny": [{"cidrs": ["203.0.113.0/24"]}]}
+    text = "\n---\n".join(map(json.dumps, (manifests.sandbox("box"), policy)))
+    sunaba("create", "-f-", "--wait=0", stdin=text)
+    run_on(rig, node, "box")
+    process = sunaba.start("snapshot", "box", "kept")
+    rig.store(node, rig.order(node, "capture")[0])
+    ends(process)
+
+    mark = rig.ns.mark()
+    sunaba("create", "copy", "--from=kept", "--allow=new.example.test", "--wait=0")
+    rig.pod("copy")
+    name = f"sdk-{uid(rig.ns.get('sandbox', 'copy'))}"
+    spec = rig.ns.get("egresspolicy", name)["spec"]
+    assert spec["exclusive"] and spec["deny"] == policy["spec"]["deny"]
+    assert [rule["hosts"] for rule in spec["allow"]] == [["new.example.test"]]
+    written = [(each.resource, each.name) for each in rig.ns.writes(mark)]
+    assert written.index(("egresspolicies/status", name)) < written.index(("pods", "copy"))
+
+
 @pytest.mark.slow
 def test_a_fork_that_fails_or_is_interrupted_leaves_nothing(rig, sunaba):
     node = rig.node()

@@ -12,7 +12,8 @@ static json_t *claimed_sandbox(void)
 		     "'spec':{'shutdownTime':'t','shutdownPolicy':'Delete','service':true,"
 		     "'operatingMode':'Suspended','volumeClaimTemplates':[{'metadata':{'name':'v'},"
 		     "'spec':{'volumeName':'pv','dataSource':{},'storageClassName':'c'}}],"
-		     "'podTemplate':{'metadata':{'labels':{'app':'a','" LABEL_CLAIM_UID "':'c'},"
+		     "'podTemplate':{'metadata':{'labels':{'app':'a','" LABEL_CLAIM_UID "':'c',"
+		     "'" LABEL_MCP_OWNER "':'model'},"
 		     "'annotations':{'note':'n','" ANNOTATION_RESTORE_FROM "':'older',"
 		     "'" ANNOTATION_RESTORE_MODE "':'Disks'}}," POD "}}}");
 }
@@ -50,6 +51,25 @@ static void a_snapshot_without_a_usable_record_says_so(UNUSED void **state)
 				    json_string(records[i]));
 		assert_int_equal(fork_manifest(snapshot, sandbox, "f", &fork, &err), -EINVAL);
 	}
+}
+
+static void a_snapshot_keeps_only_what_policies_take_away(UNUSED void **state)
+{
+	auto_json json_t *snapshot = parse("{'metadata':{'name':'s','annotations':{}}}");
+	auto_json json_t *policies =
+		parse("[{'spec':{'allow':[1]}},{'spec':{'exclusive':true,'deny':[2]}},"
+		      "{'spec':{'exclusive':false,'allow':[3],'deny':[2,4]}}]");
+	auto_json json_t *spec = parse("{'exclusive':false,'allow':[5],'deny':[4]}");
+
+	for (size_t i = 0; i < json_array_size(policies); i++) {
+		assert_int_equal(
+			fork_record_confinement(snapshot, json_array_get(policies, i), NULL), 0);
+		assert_int_equal(fork_confine(snapshot, spec, NULL), i > 0);
+	}
+	assert_json(spec, "{'exclusive':true,'allow':[5],'deny':[4,2]}");
+	json_object_set_new(json_at(snapshot, "metadata", "annotations"), ANNOTATION_CONFINEMENT,
+			    json_string("{\"version\":2,\"exclusive\":true}"));
+	assert_int_equal(fork_confine(snapshot, spec, NULL), -EINVAL);
 }
 
 static void a_claim_that_is_named_outright_is_not_shared(UNUSED void **state)
@@ -116,6 +136,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_fork_inherits_the_pod_and_nothing_that_binds_its_source),
 		cmocka_unit_test(a_snapshot_without_a_usable_record_says_so),
+		cmocka_unit_test(a_snapshot_keeps_only_what_policies_take_away),
 		cmocka_unit_test(a_claim_that_is_named_outright_is_not_shared),
 		cmocka_unit_test(a_long_name_is_cut_where_it_stays_valid),
 		cmocka_unit_test(resuming_lifts_only_a_time_that_has_come),
