@@ -11,6 +11,7 @@
 #define MAX_RANGES 32
 /* More than are printed, since a search list makes several names of each. */
 #define MAX_DESTINATIONS 1024
+#define MAX_ANSWERS 4096
 /* After a host, for its rule with `http`, which must not bind the host's other ports. */
 #define NARROW " http"
 
@@ -18,6 +19,8 @@ struct suggestion {
 	/* By host, or address with its prefix: each list of a rule, as its members by their YAML.
 	 */
 	json_t *destinations;
+	json_t *answers; /* by address with its prefix: the host that led there, or null for several
+			  */
 	bool incomplete;
 };
 
@@ -25,15 +28,18 @@ struct suggestion *suggestion_new(void)
 {
 	struct suggestion *suggestion = calloc(1, sizeof(*suggestion));
 
-	if (suggestion && !(suggestion->destinations = json_object()))
+	if (suggestion &&
+	    (!(suggestion->destinations = json_object()) || !(suggestion->answers = json_object())))
 		suggestion_free(take_ptr(&suggestion));
 	return suggestion;
 }
 
 void suggestion_free(struct suggestion *suggestion)
 {
-	if (suggestion)
-		json_decref(suggestion->destinations);
+	if (!suggestion)
+		return;
+	json_decref(suggestion->destinations);
+	json_decref(suggestion->answers);
 	free(suggestion);
 }
 
@@ -133,11 +139,41 @@ static int add_request(struct suggestion *suggestion, json_t *destination, const
 			  json_pack("{s[s] s[s]}", "methods", method, "paths", path));
 }
 
+bool suggestion_is_answer(const json_t *record)
+{
+	return text_equal(json_text(record, "kind"), "dns") &&
+	       text_equal(json_text(record, "verdict"), "allow");
+}
+
+/* A port that an allowed name lacks is refused in the kernel, which knows only the address. */
+static int add_answer(struct suggestion *suggestion, const json_t *record)
+{
+	char host[HOSTNAME_SIZE], range[64];
+	struct ip_addr address;
+	const json_t *known;
+
+	if (!json_text(record, "host") || !find_destination(record, host) ||
+	    ip_parse(json_text(record, "address"), &address) < 0 ||
+	    ip_classify(address) != IP_PUBLIC)
+		return 0;
+	text_print(range, sizeof(range), "%s/32", IP_TEXT(address));
+	known = json_object_get(suggestion->answers, range);
+	if (known ? text_equal(json_string_value(known), host)
+		  : json_object_size(suggestion->answers) == MAX_ANSWERS)
+		return 0;
+	return json_object_set_new(suggestion->answers, range,
+				   known ? json_null() : json_string(host)) < 0
+		       ? -ENOMEM
+		       : 0;
+}
+
 int suggestion_add(struct suggestion *suggestion, const json_t *record)
 {
 	char name[HOSTNAME_SIZE + sizeof(NARROW)];
 	json_t *destination;
 
+	if (suggestion_is_answer(record))
+		return add_answer(suggestion, record);
 	if (!lacks_a_rule(record) || !find_destination(record, name))
 		return 0;
 	if (lacks_a_request(record))
@@ -178,6 +214,11 @@ static bool makes_a_rule(const struct suggestion *suggestion, const char *name)
 	return !is_a_guess(suggestion, name);
 }
 
+static const char *best_name(const struct suggestion *suggestion, const char *name)
+{
+	return json_text(suggestion->answers, name) ?: name;
+}
+
 static json_t *rule_of(const char *name, json_t *destination)
 {
 	auto_json json_t *rule = json_pack("{s[s%]}", strchr(name, '/') ? "cidrs" : "hosts", name,
@@ -204,7 +245,8 @@ json_t *suggestion_rules(const struct suggestion *suggestion, bool *ret_incomple
 
 	json_object_foreach(suggestion->destinations, name, destination)
 		if (makes_a_rule(suggestion, name) && n_rules++ < MAX_RULES &&
-		    json_array_append_new(rules, rule_of(name, destination)) < 0)
+		    json_array_append_new(rules,
+					  rule_of(best_name(suggestion, name), destination)) < 0)
 			return NULL;
 	*ret_incomplete = suggestion->incomplete || n_rules > MAX_RULES;
 	return take_ptr(&rules);
@@ -223,15 +265,16 @@ static void print_set(FILE *out, const json_t *destination, const char *key)
 
 void suggestion_print(const struct suggestion *suggestion, FILE *out)
 {
-	const char *name;
+	const char *name, *shown;
 	json_t *destination;
 	size_t n_rules = 0;
 
 	json_object_foreach(suggestion->destinations, name, destination) {
 		if (!makes_a_rule(suggestion, name) || n_rules++ >= MAX_RULES)
 			continue;
+		shown = best_name(suggestion, name);
 		fprintf(out, "%s  - %s: [\"%.*s\"]\n", n_rules == 1 ? "allow:\n" : "",
-			strchr(name, '/') ? "cidrs" : "hosts", (int)strcspn(name, " "), name);
+			strchr(shown, '/') ? "cidrs" : "hosts", (int)strcspn(shown, " "), shown);
 		print_set(out, destination, "privateCIDRs");
 		print_set(out, destination, "ports");
 		print_set(out, destination, "http");

@@ -111,17 +111,20 @@ static bool is_wanted(const json_t *input, const json_t *record)
 
 	return (has_same(record, input, "uid") || has_same(record, input, "sandbox")) &&
 	       (!verdicts || json_has_text(verdicts, json_text(record, "verdict")) ||
-		text_equal(json_text(record, "kind"), "dropped"));
+		text_equal(json_text(record, "kind"), "dropped") ||
+		(json_flag(input, "rules") && suggestion_is_answer(record)));
 }
 
 /* Most of a long trail is allowed traffic, which is not worth parsing to find a refusal. */
 static bool is_surely_unwanted(const json_t *input, struct span line)
 {
-	static const char allowed[] = ",\"verdict\":\"allow\",";
+	static const char allowed[] = ",\"verdict\":\"allow\",", lookup[] = "\"kind\":\"dns\"";
 	const json_t *verdicts = json_at(input, "verdicts");
 
 	return verdicts && !json_has_text(verdicts, "allow") &&
-	       memmem(line.ptr, line.len, allowed, sizeof(allowed) - 1);
+	       memmem(line.ptr, line.len, allowed, sizeof(allowed) - 1) &&
+	       !(json_flag(input, "rules") &&
+		 memmem(line.ptr, line.len, lookup, sizeof(lookup) - 1));
 }
 
 static int take_line(struct search *search, struct span line)

@@ -5,6 +5,7 @@
 #include "cli/kube/ask.h"
 #include "cli/session/choice.h"
 #include "cli/tell.h"
+#include "cli/traffic.h"
 #include "cli/verb.h"
 
 #include <sys/stat.h>
@@ -118,26 +119,22 @@ static bool collect_artifacts(const struct place *place)
 /* The sandbox's log goes out of reach with it, so this is the last chance to see it. */
 static void hint_at_egress(const struct visit *visit)
 {
-	auto_json json_t *answer = NULL, *told = json_object();
-	const json_t *record;
+	auto_json json_t *answer = NULL, *rows = NULL;
+	const json_t *row;
 	struct error err;
-	size_t i;
+	size_t i, told = 0;
 
 	if (ask_node(&visit->cluster, &visit->target,
 		     json_pack("{ss ss si}", "about", "egress-log", "verdict", "deny", "limit",
 			       HINT_RECORDS),
 		     &answer, &err) < 0)
 		return;
-	json_array_foreach(json_at(answer, "records"), i, record) {
-		const char *host = json_text(record, "host") ?: json_text(record, "address");
-
-		if (!host || json_object_get(told, host) || json_object_size(told) == MAX_HINTS)
-			continue;
-		json_object_set_new(told, host, json_true());
-		tell("egress to %s was refused: %s", host,
-		     json_text(record, "reason") ?: "no rule");
-	}
-	if (json_object_size(told) > 0)
+	rows = traffic_rows(json_at(answer, "records"), true);
+	json_array_foreach(rows, i, row)
+		if (text_equal(json_text(row, "verdict"), "deny") && told++ < MAX_HINTS)
+			tell("egress to %s was refused: %s", json_text(row, "traffic"),
+			     json_text(row, "reason") ?: "no rule");
+	if (told > 0)
 		tell("if the command needs that, add --allow HOST");
 }
 

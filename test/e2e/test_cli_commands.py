@@ -85,6 +85,7 @@ def test_run_is_a_single_use_runner(sunaba, shared_ns, tmp_path):
     assert (done.status, done.stdout) == (3, "out\n"), done.stderr
     assert (tmp_path / "report").read_text() == "x\n"
     assert "egress to refused.example.test was refused" in done.stderr
+    assert "cluster.local" not in done.stderr
     assert is_gone(shared_ns, "once")
 
 

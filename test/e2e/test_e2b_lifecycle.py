@@ -405,6 +405,20 @@ def test_a_snapshot_is_a_template_after_its_source_has_gone(user):
 
 
 @slow
+def test_what_continues_a_snapshot_is_as_confined_as_its_source(user):
+    source = user.create(allow_internet_access=False)
+    snapshot = source.create_snapshot().snapshot_id
+    source.kill()
+    for network in None, {"allow_out": ["new.example.test"]}:
+        again = user.create(snapshot, network=network)
+        rules = again.get_info().network
+        assert rules["deny_out"] == ["0.0.0.0/0"]
+        assert rules.get("allow_out", []) == (network or {}).get("allow_out", [])
+        again.kill()
+    assert Sandbox.delete_snapshot(snapshot, **user.options)
+
+
+@slow
 def test_header_values_are_in_one_secret_and_reach_only_their_host(user, cluster, site, canary):
     host, plain = site(), site()
     first, second, later = f"{canary}-1", f"{canary}-2", f"{canary}-3"

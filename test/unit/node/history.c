@@ -167,6 +167,31 @@ static void rules_are_for_what_this_sandbox_was_refused(UNUSED void **state)
 	assert_true(json_equal(answer, expected));
 }
 
+static void a_refused_port_goes_to_the_one_name_that_led_there(UNUSED void **state)
+{
+	static const char *const lookups[][2] = { { "a.test", "203.0.113.1" },
+						  { "b.test", "203.0.113.2" },
+						  { "c.test", "203.0.113.2" },
+						  { "d.test", "10.0.0.3" } };
+	auto_json json_t *answer = NULL;
+	auto_json json_t *expected = parse("[{'cidrs':['10.0.0.3/32'],'ports':[{'port':22}]},"
+					   "{'cidrs':['203.0.113.2/32'],'ports':[{'port':22}]},"
+					   "{'hosts':['a.test'],'ports':[{'port':22}]}]");
+
+	for (size_t i = 0; i < ARRAY_SIZE(lookups); i++) {
+		auto_free char *lookup =
+			text_format("{'kind':'dns','verdict':'allow','host':'%s','address':'%s'}",
+				    lookups[i][0], lookups[i][1]);
+		auto_free char *refusal =
+			text_format("{" REFUSED ",'address':'%s','port':22}", lookups[i][1]);
+
+		record(PLAN, 1, lookup);
+		record(PLAN, 1, refusal);
+	}
+	answer = ask(PLAN, "{'about':'egress-rules'}");
+	assert_true(json_equal(json_at(answer, "allow"), expected));
+}
+
 static void malformed_questions_are_refused(UNUSED void **state)
 {
 	static const char *const questions[] = {
@@ -200,6 +225,7 @@ int main(void)
 		store_test(the_newest_that_match_come_oldest_first),
 		store_test(an_answer_fits_a_message),
 		store_test(rules_are_for_what_this_sandbox_was_refused),
+		store_test(a_refused_port_goes_to_the_one_name_that_led_there),
 		cmocka_unit_test(malformed_questions_are_refused),
 	};
 
