@@ -304,11 +304,11 @@ def test_invalid_update_keeps_the_last_good_rules_across_a_restart(cluster, ns, 
     with invalid_cluster_policy(cluster, ns):
         restart_controller(cluster)
         after = node.join().seen
-    assert after[3]["plan"]["egress"]["deny"][0]["hosts"] == ["denied.example.test"]
+    assert after[4]["plan"]["egress"]["deny"][0]["hosts"] == ["denied.example.test"]
     kinds = [each["type"] for each in after]
     assert kinds == ["reply", "authority", "identity", "cluster", "plan", "snapshots", "synced"]
     assert after[1]["root"] == before[1]["root"]
-    assert after[3]["plan"]["egress"]["rules"][0]["hosts"] == [HOST]
+    assert after[4]["plan"]["egress"]["rules"][0]["hosts"] == [HOST]
 
 
 def test_plan_over_the_limits_fails_closed(ns, node):
