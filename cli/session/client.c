@@ -198,7 +198,7 @@ int session_write(struct session *session, struct span bytes, struct error *err)
 
 static int await_done(struct session *session, json_t **ret, struct error *err)
 {
-	const struct session_frame *frame;
+	const struct session_frame *frame = &session->frame;
 	int r;
 
 	while ((r = session_next(session, &frame, err)) == 0 && !session_frame_is(frame, "done"))

@@ -118,6 +118,14 @@ static int catch_signals(struct run *run, struct error *err)
 	return 0;
 }
 
+static void begin_stop(struct run *run, int number)
+{
+	if (run->stop_signal)
+		return;
+	run->stop_signal = number;
+	run->kill_at_ms = clock_monotonic_ms() + GRACE_MS;
+}
+
 static int forward_signal(struct run *run, struct error *err)
 {
 	const struct command *command = run->command;
@@ -135,11 +143,9 @@ static int forward_signal(struct run *run, struct error *err)
 			       ? session_tell(run->session, "resize", terminal_size(), err)
 			       : 0;
 	ends = number != SIGUSR1 && number != SIGUSR2;
-	if (ends && !run->stop_signal && (number != SIGINT || command->stops_on_interrupt)) {
-		run->stop_signal = number;
-		run->kill_at_ms = clock_monotonic_ms() + GRACE_MS;
-	}
-	if (command->spared_signals)
+	if (ends && (number != SIGINT || command->stops_on_interrupt))
+		begin_stop(run, number);
+	if (command->ends_by_input)
 		return 0;
 	/* As from a terminal: a shell alone would wait for its child, or leave it behind. */
 	return session_tell(run->session, "signal",
@@ -247,7 +253,10 @@ static int pass_output(struct run *run, struct error *err)
 	while (!run->finished) {
 		int r = outlet_write(run->unwritten_fd, &run->unwritten);
 
-		if (r == -EPIPE) {
+		if (r == -EPIPE && run->command->ends_by_input) {
+			begin_stop(run, SIGPIPE);
+			run->unwritten.len = 0;
+		} else if (r == -EPIPE) {
 			run->outcome.stopped = true;
 			finish(run, EXIT_SIGNAL_BASE + SIGPIPE);
 		} else if (r < 0) {

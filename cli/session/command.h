@@ -20,7 +20,8 @@ struct command {
 	bool input;	   /* it reads our standard input */
 	bool terminal;
 	bool stops_on_interrupt; /* SIGINT counts as SIGTERM does: see command_run() */
-	bool spared_signals; /* it gets none, and has until its deadline to find its input closed */
+	/* Signals and a closed output only start those ten seconds, in which it can tidy up. */
+	bool ends_by_input;
 
 	/* Optional. Gets the output, or only the errors, in place of our own streams. */
 	int (*take)(void *ctx, enum session_kind kind, struct span bytes, struct error *err);

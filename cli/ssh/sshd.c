@@ -146,7 +146,7 @@ int sshd_start(const struct place *place, const struct probe *probe, const struc
 				  .env = env,
 				  .input = true,
 				  /* ssh hangs up on us as it leaves, and sshd would complain. */
-				  .spared_signals = true,
+				  .ends_by_input = true,
 				  .take = take_log,
 				  .ctx = &told,
 				  .takes_only_errors = true,

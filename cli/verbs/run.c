@@ -74,7 +74,7 @@ static int copy(const struct place *place, const char *text, bool inward, struct
 	auto_free char *path = NULL;
 	int r = pair_parse(text, &pair, err);
 
-	if (r < 0)
+	if (r != 0)
 		return r;
 	theirs = inward ? pair.to : pair.from;
 	path = directory && !strchr("/~", *theirs) ? text_format("%s/%s", directory, theirs)

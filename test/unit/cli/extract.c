@@ -187,6 +187,8 @@ static void a_failure_changes_nothing(UNUSED void **state)
 	/* In whichever order the names are met. */
 	for (char name[] = "./a"; name[2] <= 'h'; name[2]++) {
 		assert_int_equal(mkdirat(site.target, name, 0755), 0);
+		assert_int_equal(EXTRACT(&site, false, TOP, REGULAR(name), REGULAR("./good")),
+				 -EISDIR);
 		assert_int_equal(EXTRACT(&site, false, TOP, REGULAR("./good"), REGULAR(name)),
 				 -EISDIR);
 	}
@@ -237,7 +239,7 @@ static void no_sequence_of_archives_gets_out(UNUSED void **state)
 
 		site_init(&site);
 		for (int archive = 0; archive < 8; archive++) {
-			struct tar_entry entries[5] = { TOP };
+			struct tar_entry *entries = (struct tar_entry[5]){ TOP };
 
 			for (int i = 1 + rand_r(&seed) % 3; i > 0; i--)
 				entries[i] = (struct tar_entry){
@@ -253,7 +255,7 @@ static void no_sequence_of_archives_gets_out(UNUSED void **state)
 
 static void what_is_packed_comes_back(UNUSED void **state)
 {
-	char name[NAME_MAX] = "from/caf\xe9";
+	char name[NAME_MAX] = "from/caf\xe9", copied[NAME_MAX];
 	auto_buf struct buf tar = { 0 }, content = { 0 };
 	auto_site struct site site;
 	auto_close int fd = -1;
@@ -269,10 +271,10 @@ static void what_is_packed_comes_back(UNUSED void **state)
 			 0);
 	assert_int_equal(site_extract(&site, buf_span(&tar), "copy", false, NULL), 0);
 
-	memcpy(name, "copy", strlen("copy"));
+	text_print(copied, sizeof(copied), "copy%s", strchr(name, '/'));
 	assert_int_equal(look(&site, "copy").st_mode, S_IFDIR | 0750);
-	assert_int_equal(look(&site, name).st_mode, S_IFREG | 0640);
-	assert_int_equal(look(&site, name).st_ino, look(&site, "copy/twin").st_ino);
+	assert_int_equal(look(&site, copied).st_mode, S_IFREG | 0640);
+	assert_int_equal(look(&site, copied).st_ino, look(&site, "copy/twin").st_ino);
 	assert_int_equal(fs_read(site.target, "copy/link", 100, &content, NULL), 0);
 	assert_string_equal(content.data, "content");
 }
