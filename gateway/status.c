@@ -17,7 +17,8 @@ static const struct meaning {
 	{ ELOOP, 400, "invalid_argument" },
 	{ ENAMETOOLONG, 400, "invalid_argument" },
 	{ ENOEXEC, 400, "invalid_argument" },
-	{ EUSERS, 401, "unauthenticated" }, /* as the SDKs expect of an unknown Unix user */
+	{ ESTALE, 400, "invalid_argument" }, /* the token of a page that has expired */
+	{ EUSERS, 401, "unauthenticated" },  /* as the SDKs expect of an unknown Unix user */
 	{ EKEYREJECTED, 401, "unauthenticated" },
 	{ EACCES, 403, "permission_denied" },
 	{ EPERM, 403, "permission_denied" },
