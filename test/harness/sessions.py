@@ -4,6 +4,7 @@ import contextlib
 import json
 import socket
 import subprocess
+import time
 from dataclasses import dataclass, field
 
 from harness.commands import TIMEOUT, spawn
@@ -56,6 +57,7 @@ class Session:
         self.socket.settimeout(TIMEOUT)
         self.unread = bytearray()
         self.answer = Answer()
+        self.written_at = time.monotonic()
         if kind:
             self.say(kind, **{"version": 1} | fields)
 
@@ -63,6 +65,9 @@ class Session:
         return self
 
     def __exit__(self, *_):
+        # kubectl fails to pass on the end of its input a minute after it last sent any.
+        if time.monotonic() - self.written_at > 30:
+            self.say("nothing")
         with contextlib.suppress(OSError):
             self.socket.shutdown(socket.SHUT_WR)
             while self.socket.recv(1 << 20):
@@ -78,6 +83,7 @@ class Session:
         """After the agent's last frame, nobody takes the rest."""
         with contextlib.suppress(ConnectionError):
             self.socket.sendall(data)
+        self.written_at = time.monotonic()
 
     def say(self, kind, **fields):
         self.write(frame(MESSAGE, json.dumps({"type": kind} | fields).encode()))
