@@ -55,13 +55,14 @@ static int pair_parse(const char *text, struct pair *pair, struct error *err)
 {
 	char *colon;
 
-	pair->from = strdup(text);
+	*pair = (struct pair){ strdup(text), "." };
 	if (!pair->from)
 		return error_oom(err);
 	colon = strrchr(pair->from, ':');
-	pair->to = colon ? colon + 1 : ".";
-	if (colon)
+	if (colon) {
+		pair->to = colon + 1;
 		*colon = '\0';
+	}
 	if (!*pair->from || !*pair->to)
 		return error_msg(err, EINVAL, "\"%s\" is not FROM or FROM:TO", text);
 	return 0;

@@ -30,7 +30,9 @@ def sunaba(shared_ns, home):
 
 @pytest.fixture(scope="module")
 def box(shared_ns):
-    yield shared_ns.sandbox("sshd", image=special_images.sshd(), container=GREETING)
+    """Its first process reaps the orphans that sshd leaves."""
+    idle = ["/dev/.sunaba/idle"]
+    yield shared_ns.sandbox("sshd", image=special_images.sshd(), command=idle, container=GREETING)
     shared_ns.delete("sandbox", "sshd", "--wait=false")
 
 
