@@ -121,13 +121,15 @@ static int send_stream(const struct place *place, int fd, const char *path, stru
 	while (r == 0 && (r = await_ours(&transfer, fd, POLLIN, err)) == 0) {
 		ssize_t n = read(fd, block, sizeof(block));
 
-		if (n == 0)
-			return session_finish(transfer.session, NULL, err);
+		if (n == 0) {
+			r = session_finish(transfer.session, NULL, err);
+			break;
+		}
 		if (n < 0 && errno != EAGAIN)
 			return error_set(err, errno, "read the input");
 		r = n > 0 ? send_bytes(&transfer, SPAN(block, n), err) : 0;
 	}
-	return r;
+	return r == -EISDIR ? error_wrap(err, r, "add a file's name to the destination") : r;
 }
 
 static int send_tree(const struct place *place, int fd, const char *path, struct error *err)
@@ -164,7 +166,7 @@ int copy_in(const struct place *place, const char *ours, const char *theirs, str
 		return send_stream(place, STDIN_FILENO, theirs, err);
 	fd = open(ours, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 	if (fd < 0 || fstat(fd, &st) < 0)
-		return error_set(err, errno, "open %s", ours);
+		return error_set(err, errno, "check the path on this machine: open %s", ours);
 	/* These ask for a directory, which the agent makes if there is none. */
 	if (name.len > 0 &&
 	    (!copy_name(theirs).len || (ends_in_slash(theirs) && !S_ISDIR(st.st_mode))))
@@ -231,12 +233,14 @@ static int receive_tree(const struct place *place, const char *path, const char 
 		.skipped = on_skipped,
 		.ctx = &transfer,
 	};
+	int r;
 
 	if (fd < 0)
 		return error_set(err, errno, "create the directory %s first", directory);
 	extraction.umask = umask(S_IRWXG | S_IRWXO);
 	umask(extraction.umask);
-	return begin(&transfer, place, "pack", path, err) ?: extract(&extraction, fd, name, err);
+	r = begin(&transfer, place, "pack", path, err) ?: extract(&extraction, fd, name, err);
+	return r == -ENOENT ? error_wrap(err, r, "check the path in the sandbox") : r;
 }
 
 /* Links are followed in the path that the user typed, and nowhere below it. */

@@ -107,6 +107,19 @@ static int explain_end(struct session *session, struct error *err)
 			 "still runs");
 }
 
+static int explain_failure(const json_t *failure, struct error *err)
+{
+	int r = session_failure(failure, err);
+
+	if (text_equal(json_text(failure, "code"), "ENOSYS"))
+		return too_old(err);
+	if (r == -EUSERS)
+		return error_msg(err, r,
+				 "%.400s: give --user a name from its /etc/passwd, or a number",
+				 err->message);
+	return r;
+}
+
 int session_take(struct session *session, const struct session_frame **ret, struct error *err)
 {
 	struct buf *input = remote_output(session->remote);
@@ -127,9 +140,7 @@ int session_take(struct session *session, const struct session_frame **ret, stru
 	buf_consume(input, len);
 	session->answered = true;
 	if (session_frame_is(frame, "failed"))
-		return text_equal(json_text(frame->message, "code"), "ENOSYS")
-			       ? too_old(err)
-			       : session_failure(frame->message, err);
+		return explain_failure(frame->message, err);
 	*ret = frame;
 	return 1;
 }

@@ -353,6 +353,8 @@ int command_run(const struct place *place, const struct command *command, struct
 
 	run.outcome.stopped |= run.stop_signal != 0;
 	terminal_restore(run.started && (r < 0 || run.outcome.stopped || run.outcome.timed_out));
+	if (r == -ENOTDIR && !run.started)
+		error_msg(err, r, "%.400s; create it first, or start in another", err->message);
 	if (r < 0)
 		run.outcome.status = status_of_failure(&run, -r);
 	session_free(run.session);

@@ -90,6 +90,18 @@ def test_run_is_a_single_use_runner(sunaba, shared_ns, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_mistake_is_answered_with_what_to_do(sunaba, box, tmp_path):
+    for words, advice in [
+        (("exec", box.name, "-unobody-here", "--", "true"), "a name from its /etc/passwd"),
+        (("exec", box.name, "-w/absent", "--", "true"), "create it first"),
+        (("cp", f"{box.name}:/absent", tmp_path), "check the path in the sandbox"),
+        (("cp", tmp_path / "absent", f"{box.name}:/tmp"), "check the path on this machine"),
+        (("cp", "-", f"{box.name}:/tmp"), "add a file's name"),
+    ]:
+        assert advice in sunaba(*words, check=False, stdin="x").stderr
+
+
+@pytest.mark.slow
 def test_each_failure_has_its_status(sunaba, box):
     for words, status, complaint in [
         ((box.name, "--", "sh", "-c", "kill -USR1 $$"), 128 + signal.SIGUSR1, ""),
