@@ -41,6 +41,12 @@ const offline = ["--disable-update-check", "--disable-telemetry"];
 const flags = cli.parse([...offline, "--auth=none", "--port=8080", "/work"]);
 cli.setDefaults(flags).then(main.runCodeServer);
 """
+# To scan its bundled extensions would take that CPU minutes.
+START = f"""
+rm -r {special_images.CODE_SERVER}/lib/vscode/extensions/*
+mkdir /work; echo before >/work/note.txt
+echo "$0" >/start.js; exec node /start.js
+"""
 PLAIN = {
     "chat.disableAIFeatures": True,
     "security.workspace.trust.enabled": False,
@@ -140,11 +146,10 @@ def test_no_service_worker_can_cover_the_root(page, box):
 
 @pytest.mark.skipif(not shutil.which("micromamba"), reason="code-server comes from conda-forge")
 def test_code_server_works_through_a_link(gateway, shared_ns, page, canary):
-    script = 'mkdir /work; echo before >/work/note.txt; echo "$0" >/s.js; exec node /s.js'
     pod = shared_ns.sandbox(
         "code-server",
         image=special_images.code_server(),
-        command=["sh", "-ec", script, CODE_SERVER],
+        command=["sh", "-ec", START, CODE_SERVER],
         container={
             "resources": {"limits": {"memory": "2Gi"}},
             "env": [{"name": "EXTENSIONS_GALLERY", "value": "{}"}],
