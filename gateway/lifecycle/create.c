@@ -100,6 +100,18 @@ static int judge_claim(struct job *job, struct error *err)
 	return 0;
 }
 
+/* A command nearly always follows. RBAC's answer for it can come while the claim is served. */
+static int foresee_command(struct job *job, UNUSED struct error *err)
+{
+	struct inquiry inquiry = { 0 };
+	struct error refusal;
+
+	caller_may(job->request->caller, &right_to_exec, job->request->namespace, NULL, &inquiry,
+		   &refusal);
+	inquiry_cancel(&inquiry);
+	return 0;
+}
+
 static int await_warm(struct job *job, struct error *err)
 {
 	return job_await(job, judge_claim, WARM_PATIENCE_MS, NULL, err);
@@ -233,6 +245,7 @@ static stage_fn *const from_snapshot[] = {
 /* Until the answer, only the template's own command runs in it. So its rules can come late. */
 static stage_fn *const from_pool[] = {
 	check_env,
+	foresee_command,
 	make_claim,
 	read_earlier,
 	check_earlier,
