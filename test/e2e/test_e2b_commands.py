@@ -133,7 +133,7 @@ def test_a_command_is_picked_up_through_another_replica(subject, start_gateway):
     script = "echo before; read -r word; echo $word; read -r word; exit 7"
     first = subject.connect(doomed).commands.run(script, background=True, stdin=True)
     read_until(iter(first), b"before")
-    doomed.process.kill()
+    doomed.cluster.node.kill(doomed.pid)
     with pytest.raises(e2b.SandboxException):
         first.wait()
 
