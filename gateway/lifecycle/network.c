@@ -123,7 +123,16 @@ static int restore_policy(struct job *job, struct error *err)
 		return job_delete(job, &kube_policies, subject->policy, err);
 	rules = rules_of_objects(subject->former_policy, NULL);
 	return JOB_CALL(job, err, KUBE_MERGE, &kube_policies, kube_name(subject->policy),
-			.body = json_pack("{sO}", "spec", json_at(rules, "spec")));
+			.body = json_pack("{s{sO} sO}", "metadata", "resourceVersion",
+					  json_at(subject->policy, "metadata", "resourceVersion"),
+					  "spec", json_at(rules, "spec")));
+}
+
+/* The rules that were read as the former are then older still, and may allow more. */
+static bool followed_another_update(const struct subject *subject)
+{
+	return subject->policy_generation >
+	       json_int(subject->former_policy, "metadata", "generation") + 1;
 }
 
 static int delete_new_secret(struct job *job, struct error *err)
@@ -139,7 +148,8 @@ static void end_update(struct job *job, const struct error *failure)
 
 	if (!failure)
 		job_run(job, finish, job_end_empty);
-	else if (job->subject->policy && failure->code != EACCES && failure->code != EINVAL)
+	else if (job->subject->policy && ((failure->code != EACCES && failure->code != EINVAL) ||
+					  followed_another_update(job->subject)))
 		job_undo(job, finish, failure);
 	else
 		job_undo(job, undo, failure);
