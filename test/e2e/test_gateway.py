@@ -8,8 +8,10 @@ import struct
 import subprocess
 from dataclasses import dataclass
 
+import jwt
 import pytest
 
+from devtools.cluster import layout
 from harness import gateway as gateways
 from harness import manifests
 from harness.commands import eventually
@@ -177,6 +179,18 @@ def test_every_route_refuses_a_wrong_credential(door, victim, owner):
             answer = route.call(door, victim, headers)
             assert answer.status == 401, (route, answer.text)
             assert damaged not in answer.text
+
+
+def test_an_expired_token_is_refused(door, owner):
+    """None is issued for less than ten minutes, so these are signed with the test cluster's key."""
+    signer = (layout.PKI / "service-accounts.key").read_text()
+    head = jwt.get_unverified_header(owner.token)
+    claims = jwt.decode(owner.token, options={"verify_signature": False})
+    issued = claims["iat"] - 7200
+    for lifetime, status in ((30000, 200), (3600, 401)):
+        times = {"iat": issued, "nbf": issued, "exp": issued + lifetime}
+        token = jwt.encode(claims | times, signer, head["alg"], head)
+        assert door.request("GET", LIST, gateways.as_key(token)).status == status
 
 
 def test_a_sandboxs_token_is_for_that_sandbox_alone(door, shared_ns, victim, owner):
