@@ -54,7 +54,7 @@ WARNINGS = -Wall -Wextra -Wshadow -Wformat=2 -Wvla -Wstrict-prototypes -Wmissing
 SOURCE_FLAGS = -std=gnu11 -Ulinux -D_GNU_SOURCE -DHASH_NONFATAL_OOM=1 -I. -isystem $(B)/gen \
 	$(WARNINGS) $(PACKAGE_FLAGS) $(CPPFLAGS)
 PACKAGE_FLAGS := $(shell pkg-config --cflags $(PACKAGES) 2>/dev/null)
-SANITIZE = -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
+SANITIZE = -O1 -g1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
 
 PROTOS = $(wildcard lib/proto/*.proto)
 PROTO_HEADERS = $(PROTOS:%.proto=$(B)/gen/%.pb-c.h)

@@ -78,10 +78,11 @@ def lint(
 
 
 def unit(_everything: bool) -> Iterator[Case]:
-    for source, program in programs("unit", ".test"):
-        passed, output = capture(
-            program, timeout=UNIT_TIMEOUT, env={"CMOCKA_MESSAGE_OUTPUT": "TAP"}
-        )
+    run = partial(capture, timeout=UNIT_TIMEOUT, env={"CMOCKA_MESSAGE_OUTPUT": "TAP"})
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        begun = {source: pool.submit(run, program) for source, program in programs("unit", ".test")}
+    for source, outcome in begun.items():
+        passed, output = outcome.result()
         cases = parse_tap(str(source), output)
         any_failed = any(case.outcome == "failed" for case in cases)
         passed = passed and bool(cases) and not any_failed
