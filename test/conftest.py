@@ -21,6 +21,13 @@ from harness.kvm import KvmNode  # noqa: E402
 from harness.plane import ControlPlane  # noqa: E402
 
 
+def pytest_configure():
+    """Under nohup or in the background, the programs that tests signal would inherit deafness."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
+
+
 @pytest.fixture(scope="session")
 def cluster():
     """The test cluster, running this checkout's Sunaba."""
