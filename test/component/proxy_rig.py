@@ -73,6 +73,8 @@ class Network:
     def bind(self, address, port, kind=socket.SOCK_STREAM):
         sock = self.new_socket(kind, family_of(address))
         sock.setsockopt(socket.IPPROTO_IP, socket.IP_TRANSPARENT, 1)
+        # An earlier test's connections to the same port may still be closing.
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, kind == socket.SOCK_STREAM)
         sock.bind((address, port))
         if kind == socket.SOCK_STREAM:
             sock.listen(1024)

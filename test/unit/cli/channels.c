@@ -70,7 +70,7 @@ static void input_goes_masked_on_the_first_channel(UNUSED void **state)
 	sent = buf_span(&channels.to_send);
 	assert_int_equal(sent.len, 9);
 	assert_memory_equal(sent.ptr, "\x82\x83", 2);
-	for (size_t i = 0; i < 3; i++)
+	for (size_t i = 0; sent.ptr && i < 3; i++)
 		assert_int_equal(sent.ptr[6 + i] ^ sent.ptr[2 + i], "\0in"[i]);
 }
 
