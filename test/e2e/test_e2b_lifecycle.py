@@ -28,7 +28,10 @@ EVERYWHERE = "0.0.0.0/0"
 PATIENCE = 240
 KINDS = "sandboxclaims,sandboxes,sandboxsnapshots,egresspolicies,secrets"
 # A process that outlives its command, and a token that only its memory holds.
-REMEMBER = "mkfifo /tmp/ask; (t=$RANDOM$RANDOM; while :; do echo $t >/tmp/ask; done) &>/dev/null &"
+REMEMBER = (
+    "mkfifo /tmp/ask; "
+    "(trap '' PIPE; t=$RANDOM$RANDOM; while :; do echo $t >/tmp/ask; done) &>/dev/null &"
+)
 RECALL = "head -1 /tmp/ask"
 
 

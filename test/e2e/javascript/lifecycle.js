@@ -6,7 +6,8 @@ const { Sandbox, ALL_TRAFFIC } = require("e2b");
 const { POOL, TAG, HOST, CANARY } = process.env;
 const patient = { requestTimeoutMs: 240_000 };
 const metadata = { test: TAG, "a b": "é&=%" };
-const REMEMBER = "mkfifo /tmp/ask; (t=$RANDOM$RANDOM; while :; do echo $t >/tmp/ask; done) &>/dev/null &";
+const REMEMBER =
+  "mkfifo /tmp/ask; (trap '' PIPE; t=$RANDOM$RANDOM; while :; do echo $t >/tmp/ask; done) &>/dev/null &";
 const RECALL = "head -1 /tmp/ask";
 
 const sh = async (box, script) => (await box.commands.run(script, { timeoutMs: 240_000 })).stdout.trim();
