@@ -1,5 +1,5 @@
 #include "cli/box/box.h"
-#include "cli/interrupt.h"
+#include "cli/change.h"
 #include "cli/verb.h"
 #include "lib/fork.h"
 
@@ -57,20 +57,7 @@ static int suspend(const struct cluster *cluster, struct box *box, struct error 
 
 static int run(const struct strv *operands, struct error *err)
 {
-	auto_cluster struct cluster cluster = { 0 };
-	auto_box struct box box = { 0 };
-	auto_json json_t *summary = NULL;
-	int r;
-
-	if ((r = cluster_open(&cluster, err)) < 0 ||
-	    (r = box_find_sandbox(&cluster, operands->items[0], &box, err)) < 0)
-		return r;
-	interrupt_defer();
-	r = suspend(&cluster, &box, err);
-	if (r < 0)
-		return error_wrap(err, r, "suspend %s", box_name(&box));
-	summary = box_summary(&box);
-	return print_made(box_columns, summary, err);
+	return change_box(operands->items[0], "suspend", suspend, err);
 }
 
 const struct verb verb_suspend = {
