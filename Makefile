@@ -171,7 +171,12 @@ $(B)/fuzz/%.fuzz: $(B)/san/test/fuzz/%.o $(TESTED)
 	$(call say,LINK) $(CLANG) $(SANITIZE) -fsanitize=fuzzer -o $@ $^ $(TEST_LIBS)
 $(filter $(B)/san/test/unit/node/%,$(UNITS:$(B)/%.test=$(B)/san/test/%.o)): | $(SKELETONS)
 
-test-programs: all runtime-root $(UNITS) $(FUZZERS)
+# Tests load these into the real programs.
+PRELOADS = $(patsubst test/%.c,$(B)/%.so,$(wildcard test/preload/*.c))
+$(B)/preload/%.so: test/preload/%.c
+	$(call say,CC) $(CC) -O2 -g -fno-builtin $(SOURCE_FLAGS) -shared -fPIC -Wl,-z,now -o $@ $<
+
+test-programs: all runtime-root $(UNITS) $(FUZZERS) $(PRELOADS)
 
 test test-all:
 	@hack/deps test
