@@ -47,6 +47,10 @@ PACKAGES = libuv jansson libcurl yaml-0.1 openssl libprotobuf-c libbpf libseccom
 libs = $(shell pkg-config --libs $1)
 # Debian's has no file for pkg-config.
 WSLAY = -lwslay
+# lib/json_guard.h says why.
+JSON_GUARDED = json_copy json_dumps json_load_file json_loadb json_loads json_pack \
+	json_object_update_missing json_set_alloc_funcs
+GUARDS = $(JSON_GUARDED:%=-Wl,--wrap=%)
 PROGRAMS = $(foreach folder,$(FOLDERS),$(B)/bin/$($(folder)_NAME))
 
 CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2 -fstack-protector-strong -fstack-clash-protection
@@ -84,7 +88,7 @@ $(CLI_LINKS:%=$(B)/bin/%): | $(B)/bin/$(cli_NAME)
 # A release is the same objects, linked with its version. A map tells which libraries went in.
 RELEASE = $(B)/release
 MAPS = $(dir $(@D))maps
-LINK = mkdir -p $(MAPS); $(CC) $(CFLAGS) $(LDFLAGS) -Wl,--gc-sections,-Map=$(MAPS)/$(@F)
+LINK = mkdir -p $(MAPS); $(CC) $(CFLAGS) $(LDFLAGS) $(GUARDS) -Wl,--gc-sections,-Map=$(MAPS)/$(@F)
 define program
 $(B)/bin/$($1_NAME): $(call objects,obj,$1) $(B)/obj/lib.a
 	$$(call say,LINK) $$(LINK) -o $$@ $$^ $$($1_LIBS)
@@ -163,7 +167,7 @@ install: all
 UNITS = $(patsubst test/%.c,$(B)/%.test,$(wildcard test/unit/*/*.c))
 FUZZERS = $(patsubst test/%.c,$(B)/%.fuzz,$(wildcard test/fuzz/*/*.c))
 TESTED = $$(B)/san/$$(*D).a $(B)/san/lib.a
-TEST_LIBS = -Wl,--as-needed $(call libs,$(PACKAGES) cmocka) $(WSLAY)
+TEST_LIBS = $(GUARDS) -Wl,--as-needed $(call libs,$(PACKAGES) cmocka) $(WSLAY)
 
 $(B)/unit/%.test: $(B)/san/test/unit/%.o $(TESTED)
 	$(call say,LINK) $(CLANG) $(SANITIZE) -o $@ $^ $(TEST_LIBS)

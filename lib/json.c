@@ -45,16 +45,25 @@ json_t *json_escaped(struct span bytes)
 	return json_string(text);
 }
 
-static int append_piece(const char *piece, size_t len, void *out)
+struct dump {
+	struct buf *out;
+	bool failed; /* jansson goes on if it was a key that found no room */
+};
+
+static int append_piece(const char *piece, size_t len, void *ctx)
 {
-	return buf_append(out, SPAN(piece, len)) < 0 ? -1 : 0;
+	struct dump *dump = ctx;
+
+	dump->failed = dump->failed || buf_append(dump->out, SPAN(piece, len)) < 0;
+	return dump->failed ? -1 : 0;
 }
 
 int json_append_to(struct buf *out, const json_t *value)
 {
+	struct dump dump = { .out = out };
 	size_t len = out->len;
 
-	if (json_dump_callback(value, append_piece, out, JSON_COMPACT | JSON_ENCODE_ANY) < 0) {
+	if (json_dump_callback(value, append_piece, &dump, JSON_COMPACT | JSON_ENCODE_ANY) < 0) {
 		out->len = len;
 		return -ENOMEM;
 	}
