@@ -1,11 +1,14 @@
 #include "lib/channel.h"
 
+#include "lib/json_guard.h"
 #include "lib/text.h"
 
 #include <arpa/inet.h>
 #include <utlist.h>
 
 #define HEADER_SIZE 8
+/* Of the replies that take no memory to build. */
+#define MAX_SHORT_REPLY 96
 
 struct open_call {
 	json_int_t id;
@@ -28,6 +31,7 @@ ssize_t channel_decode(struct span bytes, size_t max_message, json_t **ret_body,
 		       struct error *err)
 {
 	auto_json json_t *body = NULL;
+	unsigned n_failures = json_failures();
 	uint32_t len, version, n_fds;
 	struct span text;
 
@@ -45,6 +49,8 @@ ssize_t channel_decode(struct span bytes, size_t max_message, json_t **ret_body,
 
 	/* jansson's own message quotes the input, which may hold a credential. */
 	body = json_loadb((const char *)text.ptr, text.len, JSON_REJECT_DUPLICATES, NULL);
+	if (json_failures() != n_failures)
+		return error_oom(err);
 	if (!json_text(body, "type"))
 		return error_msg(err, EPROTO, "a message that is not a JSON object with a type");
 	*ret_body = take_ptr(&body);
@@ -84,6 +90,11 @@ static ssize_t on_input(void *ctx, struct span bytes, struct error *err)
 	ssize_t len = channel_decode(bytes, channel->max_message, &body, &message.n_fds, err);
 	int r = 0;
 
+	/* A call is taken only when there is room to answer it. */
+	if (len == -ENOMEM || (len > 0 && stream_reserve(channel->stream, MAX_SHORT_REPLY) < 0)) {
+		stream_back_off(channel->stream);
+		return 0;
+	}
 	if (len <= 0)
 		return len;
 	message.body = body;
@@ -187,37 +198,69 @@ static int encode(struct buf *frame, const char *type, json_int_t id, json_t *bo
 	return 0;
 }
 
-static void transmit(struct channel *channel, const char *type, json_int_t id, json_t *body,
-		     const int *fds, size_t n_fds)
+/* Returns -ENOMEM if nothing was sent. Any other failure closes the channel. */
+static int transmit(struct channel *channel, const char *type, json_int_t id, json_t *body,
+		    const int *fds, size_t n_fds)
 {
 	auto_buf struct buf frame = { .secret = true };
 	struct error err;
+	int r = encode(&frame, type, id, body, n_fds, &err);
 
-	if (encode(&frame, type, id, body, n_fds, &err) < 0)
-		stream_fail(channel->stream, &err);
-	else
-		stream_write_fds(channel->stream, buf_span(&frame), fds, n_fds);
 	json_decref(body);
+	if (r == 0)
+		return stream_try_write(channel->stream, buf_span(&frame), fds, n_fds);
+	if (r == -ENOMEM)
+		return r;
+	stream_fail(channel->stream, &err);
+	return 0;
+}
+
+/* Where the peer must not go on as if nothing had been meant for it. */
+static void close_for_memory(struct channel *channel, const char *type)
+{
+	struct error err;
+
+	error_set(&err, ENOMEM, "build a \"%s\" message", type);
+	stream_fail(channel->stream, &err);
 }
 
 void channel_send(struct channel *channel, const char *type, json_t *body, const int *fds,
 		  size_t n_fds)
 {
-	transmit(channel, type, 0, body, fds, n_fds);
+	if (transmit(channel, type, 0, body, fds, n_fds) < 0)
+		close_for_memory(channel, type);
 }
 
-void channel_send_encoded(struct channel *channel, struct span message)
+int channel_send_encoded(struct channel *channel, struct span message)
 {
 	const uint32_t header[] = { htonl(message.len), htonl(CHANNEL_VERSION << 16) };
 
+	if (stream_reserve(channel->stream, sizeof(header) + message.len) < 0)
+		return -ENOMEM;
 	stream_write(channel->stream, SPAN(header, sizeof(header)));
 	stream_write(channel->stream, message);
+	return 0;
+}
+
+static void reply_shortly(struct channel *channel, json_int_t id, const char *fields)
+{
+	char text[MAX_SHORT_REPLY - HEADER_SIZE];
+
+	text_print(text, sizeof(text), "{\"type\":\"reply\",\"id\":%lld%s}", id, fields);
+	if (channel_send_encoded(channel, span_from(text)) < 0)
+		close_for_memory(channel, "reply");
+}
+
+void channel_acknowledge(struct channel *channel, json_int_t id)
+{
+	reply_shortly(channel, id, "");
 }
 
 void channel_reply(struct channel *channel, json_int_t id, json_t *body, const int *fds,
 		   size_t n_fds)
 {
-	transmit(channel, "reply", id, body, fds, n_fds);
+	if (transmit(channel, "reply", id, body, fds, n_fds) < 0)
+		reply_shortly(channel, id, ",\"error\":\"out of memory\"");
 }
 
 void channel_reply_error(struct channel *channel, json_int_t id, const char *cause)
@@ -236,8 +279,11 @@ int channel_call(struct channel *channel, const char *type, json_t *body, const 
 		return channel->closed ? -ECONNRESET : -ENOMEM;
 	}
 	*call = (struct open_call){ .id = ++channel->last_id, .fn = fn, .ctx = ctx };
+	if (transmit(channel, type, call->id, body, fds, n_fds) < 0) {
+		free(call);
+		return -ENOMEM;
+	}
 	DL_APPEND(channel->calls, call);
-	transmit(channel, type, call->id, body, fds, n_fds);
 	return 0;
 }
 

@@ -43,15 +43,18 @@ void channel_set_limit(struct channel *channel, size_t max_message);
 
 /*
  * These take the reference to body, an object, so json_pack() can be their argument. They send
- * copies of the descriptors. If anything fails, a NULL body included, the channel closes later.
+ * copies of the descriptors. Short of memory, which a NULL body counts as, a call fails and a reply
+ * becomes an error. After that in channel_send(), or any other failure, the channel closes later.
  */
 void channel_send(struct channel *channel, const char *type, json_t *body, const int *fds,
 		  size_t n_fds);
 void channel_reply(struct channel *channel, json_int_t id, json_t *body, const int *fds,
 		   size_t n_fds);
 void channel_reply_error(struct channel *channel, json_int_t id, const char *cause);
-/* The same, for a whole message that the caller has written as JSON. It has no descriptors. */
-void channel_send_encoded(struct channel *channel, struct span message);
+/* An empty reply. From the call's own callback, it cannot become an error. */
+void channel_acknowledge(struct channel *channel, json_int_t id);
+/* A whole message that the caller has written as JSON. With -ENOMEM, none of it was sent. */
+int channel_send_encoded(struct channel *channel, struct span message);
 /* On success fn is called once, later, unless the call is cancelled or the channel freed. */
 int channel_call(struct channel *channel, const char *type, json_t *body, const int *fds,
 		 size_t n_fds, channel_reply_fn *fn, void *ctx);

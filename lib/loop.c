@@ -1,6 +1,9 @@
 #include "lib/loop.h"
 
+#include <malloc.h>
 #include <signal.h>
+#include <string.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <uv.h>
 
@@ -91,12 +94,58 @@ static void on_poll(uv_poll_t *handle, int status, int ready)
 		recv(watch->fd, NULL, 0, MSG_ERRQUEUE | MSG_PEEK | MSG_DONTWAIT);
 }
 
+/* libuv aborts if it cannot grow its table of descriptors, so it is given the memory ready. */
+static struct {
+	size_t n_covered;
+	void *next;
+	size_t next_size;
+} table;
+
+static void *resize(void *memory, size_t size)
+{
+	if (!table.next || size > table.next_size)
+		return realloc(memory, size);
+	if (memory)
+		memcpy(table.next, memory, MIN(size, malloc_usable_size(memory)));
+	free(memory);
+	return take_ptr(&table.next);
+}
+
+/* The table has a pointer for each descriptor and two more, and its size is a power of two. */
+static bool prepare_table(int fd)
+{
+	size_t n = 4;
+
+	if ((size_t)fd < table.n_covered)
+		return true;
+	while (n - 2 <= (size_t)fd)
+		n *= 2;
+	table.next_size = n * sizeof(void *);
+	table.next = malloc(table.next_size);
+	uv_replace_allocator(malloc, resize, calloc, free);
+	return table.next;
+}
+
+static void grow_table(uv_poll_t *handle)
+{
+	if (!table.next)
+		return;
+	table.n_covered = table.next_size / sizeof(void *) - 2;
+	uv_poll_start(handle, UV_READABLE, on_poll);
+	uv_poll_stop(handle);
+	free(take_ptr(&table.next));
+}
+
 struct watch *watch_new(int fd, watch_fn *fn, void *ctx)
 {
 	auto_free struct watch *watch = calloc(1, sizeof(*watch));
+	uv_loop_t *loop = uv_default_loop();
 
-	if (!watch || uv_poll_init(uv_default_loop(), &watch->handle, fd) < 0)
+	if (!watch || fd < 0 || !prepare_table(fd) || uv_poll_init(loop, &watch->handle, fd) < 0) {
+		free(take_ptr(&table.next));
 		return NULL;
+	}
+	grow_table(&watch->handle);
 	watch->fd = fd;
 	watch->fn = fn;
 	watch->ctx = ctx;

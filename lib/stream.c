@@ -1,6 +1,8 @@
 /*
  * Writes only queue. A zero-delay timer flushes them, so that all that one turn of the loop
  * produces leaves in one system call, and so that a failure is never reported from inside a call.
+ *
+ * Input that there is no memory for waits where it is, since one stream may carry many requests.
  */
 #include "lib/stream.h"
 
@@ -13,6 +15,7 @@
 #define READ_SIZE (64 * 1024)
 #define READS_PER_WAKEUP 8
 #define MAX_QUEUED_FDS 1024
+#define BACK_OFF_MS 20
 
 /* Descriptors that leave with the output byte at a given position. */
 struct parcel {
@@ -45,7 +48,7 @@ struct stream {
 	size_t n_received;
 
 	struct error failure;
-	bool paused, resumed;
+	bool paused, resumed, backing_off;
 	bool closed, in_callback, freed;
 };
 
@@ -140,8 +143,10 @@ static ssize_t read_some(struct stream *stream, struct error *err)
 	uint8_t *room = buf_reserve(&stream->input, READ_SIZE);
 	ssize_t n;
 
-	if (!room)
-		return error_oom(err);
+	if (!room) {
+		stream_back_off(stream);
+		return -EAGAIN;
+	}
 	stream->read_wait = WATCH_READ;
 	if (stream->filter)
 		n = stream->filter->read(stream->filter_state, room, READ_SIZE, &stream->read_wait,
@@ -164,7 +169,7 @@ static bool usable(const struct stream *stream)
 
 static bool listening(const struct stream *stream)
 {
-	return usable(stream) && !stream->paused;
+	return usable(stream) && !stream->paused && !stream->backing_off;
 }
 
 static int deliver(struct stream *stream, struct error *err)
@@ -174,7 +179,8 @@ static int deliver(struct stream *stream, struct error *err)
 
 		if (used < 0)
 			return (int)used;
-		if (used == 0 && !stream->paused && stream->input.len >= stream->handler->max_input)
+		if (used == 0 && listening(stream) &&
+		    stream->input.len >= stream->handler->max_input)
 			return error_msg(err, EMSGSIZE, "message larger than %zu bytes",
 					 stream->handler->max_input);
 		if (used == 0)
@@ -280,9 +286,11 @@ static void send_queued(struct stream *stream)
 
 static void await_events(struct stream *stream)
 {
-	watch_set(stream->watch, (stream->paused ? 0 : stream->read_wait) |
+	watch_set(stream->watch, (stream->paused || stream->backing_off ? 0 : stream->read_wait) |
 					 (stream->output.len ? stream->write_wait : 0));
-	if (stream->resumed && !stream->paused)
+	if (stream->backing_off && !timer_running(stream->soon))
+		timer_start(stream->soon, BACK_OFF_MS);
+	else if (stream->resumed && !stream->paused)
 		run_soon(stream);
 }
 
@@ -308,8 +316,12 @@ static void pump(void *ctx, unsigned events)
 		await_events(stream);
 }
 
-static void on_soon(void *stream)
+static void on_soon(void *ctx)
 {
+	struct stream *stream = ctx;
+
+	stream->resumed |= stream->backing_off;
+	stream->backing_off = false;
 	pump(stream, 0);
 }
 
@@ -368,22 +380,42 @@ static int queue_fds(struct stream *stream, const int *fds, size_t n_fds, struct
 	return 0;
 }
 
+int stream_reserve(struct stream *stream, size_t len)
+{
+	return buf_reserve(&stream->output, len) ? 0 : -ENOMEM;
+}
+
+int stream_try_write(struct stream *stream, struct span bytes, const int *fds, size_t n_fds)
+{
+	struct error err;
+	int r;
+
+	if (!usable(stream) || bytes.len == 0)
+		return 0;
+	if (stream->output.len + bytes.len > stream->handler->max_output)
+		r = error_msg(&err, ENOBUFS, "the peer has stopped reading");
+	else
+		r = stream_reserve(stream, bytes.len);
+	if (r == 0 && n_fds > 0)
+		r = queue_fds(stream, fds, n_fds, &err);
+	if (r == -ENOMEM)
+		return r;
+	if (r == 0)
+		buf_append(&stream->output, bytes);
+	else
+		stream_fail(stream, &err);
+	run_soon(stream);
+	return 0;
+}
+
 void stream_write_fds(struct stream *stream, struct span bytes, const int *fds, size_t n_fds)
 {
 	struct error err;
-	int r = 0;
 
-	if (!usable(stream) || bytes.len == 0)
-		return;
-	if (stream->output.len + bytes.len > stream->handler->max_output)
-		r = error_msg(&err, ENOBUFS, "the peer has stopped reading");
-	else if (n_fds > 0)
-		r = queue_fds(stream, fds, n_fds, &err);
-	if (r == 0 && buf_append(&stream->output, bytes) < 0)
-		r = error_oom(&err);
-	if (r < 0)
+	if (stream_try_write(stream, bytes, fds, n_fds) < 0) {
+		error_oom(&err);
 		stream_fail(stream, &err);
-	run_soon(stream);
+	}
 }
 
 void stream_write(struct stream *stream, struct span bytes)
@@ -398,6 +430,11 @@ void stream_pause(struct stream *stream, bool paused)
 	stream->paused = paused;
 	stream->resumed = !paused;
 	run_soon(stream);
+}
+
+void stream_back_off(struct stream *stream)
+{
+	stream->backing_off = true;
 }
 
 size_t stream_queued(const struct stream *stream)

@@ -55,12 +55,18 @@ void stream_write(struct stream *stream, struct span bytes);
 /* Sends copies of the descriptors, to arrive no later than the first of the bytes. */
 void stream_write_fds(struct stream *stream, struct span bytes, const int *fds, size_t n_fds);
 void stream_fail(struct stream *stream, const struct error *why);
+/* As stream_write_fds(), but short of memory it queues nothing, stays open and returns -ENOMEM. */
+int stream_try_write(struct stream *stream, struct span bytes, const int *fds, size_t n_fds);
+/* Until the loop next runs, writing that many bytes will need no memory. */
+int stream_reserve(struct stream *stream, size_t len);
 
 /*
  * While it is paused nothing is read or offered, so the end of input goes unseen too. Afterwards,
  * what is buffered is offered again.
  */
 void stream_pause(struct stream *stream, bool paused);
+/* For an input() that is short of memory and returns 0: it is offered the same again shortly. */
+void stream_back_off(struct stream *stream);
 
 /* Writes what it can now, without blocking: for a process that is about to exit. */
 void stream_flush(struct stream *stream);

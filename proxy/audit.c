@@ -20,6 +20,7 @@
 /* Records travel together, and a message stays well under the node's limit. */
 #define BATCH_MS 10
 #define BATCH_BYTES (16 * 1024)
+#define BATCH_END "]}"
 #define REPORT_DELAY_MS 1000
 #define SKIPPED_QUIET_MS 60000
 #define MAX_SKIPPED_NAMES 256
@@ -43,13 +44,17 @@ static bool channel_has_room(const struct audit *audit)
 	return stream_queued(channel_stream(audit->channel)) < MAX_QUEUED;
 }
 
-/* add() has left room for the end. */
+/* add() has left room for the end. A batch that there is no memory to send is kept for later. */
 static void flush(void *ctx)
 {
 	struct audit *audit = ctx;
 
-	if (audit->batch.len > 0 && buf_append(&audit->batch, span_from("]}")) == 0)
-		channel_send_encoded(audit->channel, buf_span(&audit->batch));
+	buf_append(&audit->batch, span_from(BATCH_END));
+	if (channel_send_encoded(audit->channel, buf_span(&audit->batch)) < 0) {
+		audit->batch.len -= strlen(BATCH_END);
+		timer_start(audit->flush, BATCH_MS);
+		return;
+	}
 	buf_done(&audit->batch);
 	timer_stop(audit->flush);
 }
@@ -59,7 +64,7 @@ static bool add(struct audit *audit, struct span record)
 	struct buf *batch = &audit->batch;
 
 	/* With this much room, nothing below can fail. */
-	if (!buf_reserve(batch, record.len + 128))
+	if (batch->len >= BATCH_BYTES || !buf_reserve(batch, record.len + 128))
 		return false;
 	if (batch->len > 0) {
 		buf_append(batch, span_from(","));

@@ -128,7 +128,7 @@ static int on_message(void *ctx, struct message *message, UNUSED struct error *f
 	if (message->id && r < 0)
 		channel_reply_error(proxy->channel, message->id, err.message);
 	else if (message->id)
-		channel_reply(proxy->channel, message->id, json_object(), NULL, 0);
+		channel_acknowledge(proxy->channel, message->id);
 	else if (r < 0 && r != -ENOSYS)
 		log_error("%s: %s", message->type, err.message);
 	return 0;

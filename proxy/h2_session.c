@@ -281,9 +281,11 @@ static int write_data(nghttp2_session *nghttp2, nghttp2_frame *frame, const uint
 	struct h2_session *session = ctx;
 	struct buf *out = &session->wire->out;
 
-	if (buf_append(out, SPAN(header, FRAME_HEADER_SIZE)) < 0 ||
-	    buf_append(out, SPAN(buf_span(&leg->out).ptr, len)) < 0)
+	/* After a header alone, the GOAWAY would pass for its data. */
+	if (!buf_reserve(out, FRAME_HEADER_SIZE + len))
 		return fail(session, NGHTTP2_INTERNAL_ERROR, "out of memory");
+	buf_append(out, SPAN(header, FRAME_HEADER_SIZE));
+	buf_append(out, SPAN(buf_span(&leg->out).ptr, len));
 	buf_consume(&leg->out, len);
 	return wire_has_room(session) ? 0 : NGHTTP2_ERR_PAUSE;
 }

@@ -1,6 +1,6 @@
 #include "proxy/rewrite.h"
 
-/* Remembers a failure, so that a run of additions is checked once. */
+/* Stops at a failure, so that a run of additions is checked once, and leaves no gap. */
 struct writer {
 	struct buf *out;
 	int result;
@@ -14,7 +14,7 @@ static void put_parts(struct writer *writer, const struct span *parts, size_t n_
 
 	for (size_t i = 0; i < n_parts; i++)
 		len += parts[i].len;
-	room = buf_reserve(writer->out, len);
+	room = writer->result == 0 ? buf_reserve(writer->out, len) : NULL;
 	if (!room) {
 		writer->result = -ENOMEM;
 		return;

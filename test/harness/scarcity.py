@@ -67,6 +67,21 @@ class Scarcity:
         finally:
             board.last = 0
 
+    @contextlib.contextmanager
+    def paused(self):
+        """For a step within an attempt that is neither counted nor failed."""
+        board = self.board
+        seen, last, board.last = board.seen, board.last, 0
+        try:
+            yield
+        finally:
+            board.seen, board.last = seen, last
+
+    @property
+    def has_struck(self):
+        """Whether a `failing` is in force, and has come to its allocation."""
+        return self.board.last > 0 and self.failed
+
     @property
     def failed(self):
         """Whether the last `failing` came to its allocation."""
