@@ -1,6 +1,7 @@
 #include "lib/certificate.h"
 
 #include "lib/names.h"
+#include "lib/sha256.h"
 #include "lib/text.h"
 
 #include <openssl/pem.h>
@@ -178,7 +179,7 @@ void certificate_node_name(const char *node, char out[CERTIFICATE_NODE_NAME_SIZE
 {
 	uint8_t digest[SHA256_DIGEST_LENGTH];
 
-	SHA256((const uint8_t *)node, strlen(node), digest);
+	sha256(span_from(node), digest);
 	text_hex(out, SPAN(digest, sizeof(digest) / 2));
 	memcpy(out + sizeof(digest), NODE_NAME_SUFFIX, sizeof(NODE_NAME_SUFFIX));
 }

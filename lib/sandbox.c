@@ -1,8 +1,7 @@
 #include "lib/sandbox.h"
 
+#include "lib/sha256.h"
 #include "lib/text.h"
-
-#include <openssl/sha.h>
 
 #define TAG_LENGTH 8
 #define HEX_DIGITS "0123456789abcdef"
@@ -12,7 +11,7 @@ static void write_tag(const char *namespace, char out[TAG_LENGTH + 1])
 {
 	uint8_t digest[SHA256_DIGEST_LENGTH];
 
-	SHA256((const uint8_t *)namespace, strlen(namespace), digest);
+	sha256(span_from(namespace), digest);
 	text_hex(out, SPAN(digest, TAG_LENGTH / 2));
 }
 

@@ -1,8 +1,7 @@
 #include "lib/otlp/trace_context.h"
 
 #include "lib/json.h"
-
-#include <openssl/sha.h>
+#include "lib/sha256.h"
 
 #define HEX "0123456789abcdef"
 #define FLAG_SAMPLED 1
@@ -65,7 +64,7 @@ struct trace_context trace_context_of(const char *uid)
 	     i < ARRAY_SIZE(groups) && take_hex(&rest, context.trace + len, groups[i]); i++)
 		len += groups[i];
 	if (len < sizeof(context.trace)) {
-		SHA256((const uint8_t *)uid, strlen(uid), digest);
+		sha256(span_from(uid), digest);
 		memcpy(context.trace, digest, sizeof(context.trace));
 	}
 	return context;
@@ -77,9 +76,9 @@ struct trace_context trace_context_child(const struct trace_context *parent, con
 	uint8_t digest[SHA256_DIGEST_LENGTH] = { 1 };
 	struct trace_context child = *parent;
 
-	SHA256((const uint8_t *)key, strlen(key), seed);
+	sha256(span_from(key), seed);
 	memcpy(seed + SHA256_DIGEST_LENGTH, parent->span, sizeof(parent->span));
-	SHA256(seed, sizeof(seed), digest);
+	sha256(SPAN(seed, sizeof(seed)), digest);
 	memcpy(child.span, digest, sizeof(child.span));
 	return child;
 }

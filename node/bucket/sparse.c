@@ -1,10 +1,10 @@
 #include "node/bucket/sparse.h"
 
+#include "lib/sha256.h"
 #include "lib/text.h"
 
 #include <endian.h>
 #include <openssl/evp.h>
-#include <openssl/sha.h>
 #include <sys/param.h>
 #include <sys/uio.h>
 
@@ -165,7 +165,7 @@ void digest_of(struct span bytes, char ret[DIGEST_SIZE])
 {
 	uint8_t sum[SHA256_DIGEST_LENGTH] = { 0 };
 
-	SHA256(bytes.ptr, bytes.len, sum);
+	sha256(bytes, sum);
 	text_hex(ret, SPAN(sum, sizeof(sum)));
 }
 

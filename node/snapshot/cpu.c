@@ -1,11 +1,11 @@
 /* Snapshots record this name, so a change to how it is made would refuse every one of them. */
 #include "node/snapshot/cpu.h"
 
+#include "lib/sha256.h"
 #include "lib/text.h"
 
 #include <cpuid.h>
 #include <fcntl.h>
-#include <openssl/sha.h>
 #include <sys/ioctl.h>
 
 #define MAX_LEAVES 256
@@ -65,7 +65,7 @@ static void name_by(const struct mask *masks, size_t n_masks, const struct kvm_c
 				seen[i][j] = registers[j] & masks[i].bits[j];
 		}
 	}
-	SHA256((const uint8_t *)seen, n_masks * sizeof(seen[0]), digest);
+	sha256(SPAN(seen, n_masks * sizeof(seen[0])), digest);
 	text_hex(ret, SPAN(digest, CPU_NAME_SIZE / 2));
 }
 
