@@ -1,18 +1,15 @@
 """What real clients expect of a host, as applications for `Site.serve`."""
 
-import email
 import gzip
 import hashlib
 import io
 import json
-import os
-import subprocess
 import tarfile
 import threading
 import zipfile
 from base64 import b64encode
-from urllib.parse import urlsplit
 
+from devtools.cluster.site import git_http
 from devtools.process import run
 from harness.commands import TIMEOUT
 
@@ -57,24 +54,7 @@ class Git:
         return run("git", "-C", self.directory / "repo.git", *args, **options).strip()
 
     def __call__(self, request):
-        url = urlsplit(request.target)
-        environment = {
-            "PATH": os.environ["PATH"],
-            "GIT_PROJECT_ROOT": str(self.directory),
-            "GIT_HTTP_EXPORT_ALL": "1",
-            "REMOTE_USER": "user",
-            "REQUEST_METHOD": request.method,
-            "PATH_INFO": url.path,
-            "QUERY_STRING": url.query,
-            "CONTENT_TYPE": request.headers.get("Content-Type", ""),
-            "HTTP_CONTENT_ENCODING": request.headers.get("Content-Encoding", ""),
-            "HTTP_GIT_PROTOCOL": request.headers.get("Git-Protocol", ""),
-        }
-        command = ["git", "http-backend"]
-        done = subprocess.run(command, input=request.body, env=environment, stdout=subprocess.PIPE)
-        head, _, body = done.stdout.partition(b"\r\n\r\n")
-        headers = dict(email.message_from_bytes(head))
-        return int(headers.pop("Status", "200")[:3]), headers, iter([body] if body else [])
+        return git_http(self.directory, request)
 
 
 class Model:

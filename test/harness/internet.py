@@ -3,19 +3,11 @@ by `client`, which is the pod's address, or by a host name that only one test us
 """
 
 import hashlib
-import itertools
 import json
-from contextlib import contextmanager
-from ipaddress import ip_network
 
-from devtools.cluster.inner.internet import NAMESPACE
+from devtools.cluster import site as sites
 from devtools.cluster.layout import LOGS
-from devtools.mocks import HOSTS, NETWORK
 from harness.commands import matching
-from harness.node import Node
-from harness.site import Site
-
-_spare_addresses = itertools.cycle(map(str, list(ip_network(NETWORK))[128:250]))
 
 
 def sha256(data):
@@ -24,6 +16,9 @@ def sha256(data):
 
 
 class Internet:
+    resolving = staticmethod(sites.resolving)
+    site = staticmethod(sites.of)
+
     def queries(self, **fields):
         return _read("resolver.jsonl", fields)
 
@@ -38,25 +33,7 @@ class Internet:
 
     @property
     def namespace(self):
-        """The file of the network namespace, as the test's process finds it."""
-        return Node().path(f"/run/netns/{NAMESPACE}")
-
-    @contextmanager
-    def resolving(self, host, *addresses):
-        """Gives a name other addresses. Caches keep answers, so use a name of the test's own."""
-        entry = LOGS / HOSTS / host
-        entry.write_text(" ".join(addresses))
-        try:
-            yield
-        finally:
-            entry.unlink()
-
-    @contextmanager
-    def site(self, host):
-        """Hands a name to a Site, at an address of its own. The origins' log omits its traffic."""
-        address = next(_spare_addresses)
-        with Site(self.namespace, host, address) as site, self.resolving(host, address):
-            yield site
+        return sites.internet_namespace()
 
 
 def _read(name, fields):

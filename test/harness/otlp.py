@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from devtools.cluster.site import Request
 from devtools.mocks.listener import Listener
 from harness.commands import eventually
-from harness.site import Request
 
 PROTOBUF = {"Content-Type": "application/x-protobuf"}
 TAKEN = (200, PROTOBUF, b"")

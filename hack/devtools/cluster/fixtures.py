@@ -44,15 +44,15 @@ def busybox(debian: Path) -> Path:
     return _single_layer(layout.BUSYBOX_IMAGE, files, {"Cmd": ["sh"], "Env": ENVIRONMENT})
 
 
-def tools() -> Path:
+def tools(name: str = layout.TOOLS_IMAGE, packages: list[str] = TOOLS) -> Path:
     """Debian, under a second layer that makes its system store trust the mock origins."""
     ca = layout.ORIGIN_CA.cert.read_bytes()
 
     def layers(directory: Path) -> list[oci.Layer]:
         base = directory / "debian.tar"
-        unwanted = [f"/usr/share/{name}/*" for name in ("doc", "info", "locale", "man")]
+        unwanted = [f"/usr/share/{each}/*" for each in ("doc", "info", "locale", "man")]
         options = [f"--dpkgopt=path-exclude={pattern}" for pattern in unwanted]
-        programs.mmdebstrap(TOOLS_SUITE, base, "apt", TOOLS, *options)
+        programs.mmdebstrap(TOOLS_SUITE, base, "apt", packages, *options)
         with tarfile.open(base) as tar:
             bundle = oci.read_member(tar, f"./{CA_BUNDLE}")
         installed = "/usr/local/share/ca-certificates/mock-internet.crt"
@@ -65,7 +65,7 @@ def tools() -> Path:
         return [oci.Layer.of_tar(base), oci.write_layer(directory / "trust.tar", trust)]
 
     config = {"Cmd": ["bash"], "Env": [*ENVIRONMENT, "LANG=C.UTF-8"]}
-    return _image(layout.TOOLS_IMAGE, (TOOLS_SUITE, TOOLS, ca), layers, config)
+    return _image(name, (TOOLS_SUITE, packages, ca), layers, config)
 
 
 def _single_layer(name: str, files: oci.Files, config: dict[str, Any]) -> Path:
