@@ -1,31 +1,45 @@
 """Runs the benchmarks, prints their figures and writes build/bench.json."""
 
 import argparse
-import json
-import statistics
+import os
 import subprocess
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
+from typing import TypeVar
 
 from devtools.bench import (
     Comparison,
     api,
     claims,
+    clone_install,
     cold_start,
     contender,
+    density,
     exec_time,
     first_command,
+    idle_memory,
+    large_image,
     pods,
     policy_latency,
     population,
     proxy_memory,
     proxy_work,
+    settings,
     shim_memory,
     snapshots,
     wake,
 )
+from devtools.bench.pods import Pods
+from devtools.bench.report import Report
 from devtools.cluster import client, layout, lifecycle
 from devtools.paths import BUILD, CHECKOUT, HACK
 from devtools.process import Failure, run, run_main
+
+T = TypeVar("T")
+# One figure has the benchmark's name, and several have their own.
+Results = Comparison | dict[str, Comparison]
+OnCluster = Mapping[str, Callable[[Pods, int], Results]]
 
 WITHOUT_CLUSTER = {
     "proxy_requests": partial(proxy_work.measure, proxy_work.REQUESTS),
@@ -34,7 +48,6 @@ WITHOUT_CLUSTER = {
     "proxy_memory_100": partial(proxy_memory.measure, 100),
     "proxy_memory_1000": partial(proxy_memory.measure, 1000),
 }
-# Each of these gives several figures.
 ON_PLANE = {
     "warm_claim": claims.measure,
     "claim_rate": claims.measure,
@@ -42,76 +55,92 @@ ON_PLANE = {
     "controller_memory": population.memory,
     "controller_scaling": population.scaling,
 }
-ON_CLUSTER = {
-    "cold_start": cold_start.measure,
+# cold_start comes first, so that it has the node's first Sandbox.
+AS_INSTALLED: OnCluster = {
+    "cold_start": cold_start.plain,
+    "cold_start_pvc": cold_start.with_claim,
+    "fork_ready": snapshots.fork_ready,
     "exec": exec_time.measure,
     "first_command": first_command.measure,
     "shim_memory": shim_memory.measure,
     "policy_latency": policy_latency.measure,
-    "fork": snapshots.fork,
-    "fork_ready": snapshots.fork_ready,
     "snapshot_pause": snapshots.pause,
     "snapshot_pause_size": snapshots.pause_by_size,
     "wake": wake.measure,
+    "clone_install": clone_install.measure,
+    "large_image": large_image.measure,
 }
-BENCHMARKS = [*WITHOUT_CLUSTER, *ON_PLANE, *ON_CLUSTER]
-
-Figure = dict[str, float | str | None]
-
-
-def number(value: float) -> str:
-    return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
-
-
-def describe(samples: list[float], unit: str) -> str:
-    median = f"{number(statistics.median(samples))} {unit}"
-    if len(samples) == 1:
-        return median
-    low, *_, high = statistics.quantiles(samples, n=10, method="inclusive")
-    return f"{median} (10th to 90th percentile: {number(low)} to {number(high)})"
+WITHOUT_SPARES: OnCluster = {
+    "cold_start_no_spare": lambda on, rounds: cold_start.plain(on, max(2, rounds // 3)),
+    "cold_start_pvc_no_spare": lambda on, rounds: cold_start.with_claim(on, rounds * 2 // 3),
+    "fork_ready_no_spare": lambda on, rounds: snapshots.fork_ready(on, rounds // 2),
+    "fork": snapshots.fork,
+}
+CROWDED: OnCluster = {
+    "burst": cold_start.burst,
+    "idle_memory": idle_memory.measure,
+    "density": density.measure,
+}
+ON_CLUSTER = [*AS_INSTALLED, *WITHOUT_SPARES, *CROWDED]
+BENCHMARKS = [*ON_CLUSTER, *WITHOUT_CLUSTER, *ON_PLANE]
 
 
-def report(name: str, result: Comparison) -> Figure:
-    ours = statistics.median(result.ours)
-    if not result.baseline:
-        print(f"{name}: {describe(result.ours, result.unit)}")
-        return {"ours": round(ours, 2), "baseline": None, "unit": result.unit, "ratio": None}
-    baseline = statistics.median(result.baseline)
-    print(f"{name}: {ours / baseline:.3g}x, median of {len(result.ours)}")
-    print(f"  Sunaba: {describe(result.ours, result.unit)}")
-    print(f"  {result.baseline_name}: {describe(result.baseline, result.unit)}")
-    return {
-        "ours": round(ours, 2),
-        "baseline": round(baseline, 2),
-        "unit": result.unit,
-        "ratio": round(ours / baseline, 3),
-    }
+class Run:
+    def __init__(self, names: list[str], rounds: int) -> None:
+        self.names, self.rounds = names, rounds
+        self.report = Report(BUILD / "bench.json")
+
+    def _chosen(self, group: Mapping[str, T]) -> dict[str, T]:
+        """A function that has several names runs once."""
+        first_names = {group[name]: name for name in reversed([*group]) if name in self.names}
+        return {name: group[name] for name in group if name in first_names.values()}
+
+    def _measure(self, name: str, measure: Callable[[int], Results]) -> None:
+        with self.report.attempt(name):
+            results = measure(self.rounds)
+            for figure in ({name: results} if isinstance(results, Comparison) else results).items():
+                self.report.add(*figure)
+
+    def with_program(self, program: str, group: Mapping[str, Callable[[int], Results]]) -> None:
+        if chosen := self._chosen(group):
+            with self.report.attempt(program):
+                run("make", "-C", CHECKOUT, f"build/bin/{program}")
+                if group is ON_PLANE:
+                    print(contender.describe_setup())
+                for name, measure in chosen.items():
+                    self._measure(name, measure)
+
+    def _with_setting(self, on: Pods, group: OnCluster, how: AbstractContextManager[None]) -> None:
+        if chosen := self._chosen(group):
+            with self.report.attempt(f"the settings for {', '.join(chosen)}"), how:
+                for name, measure in chosen.items():
+                    self._measure(name, partial(measure, on))
+                    on.clear()
+
+    def on_cluster(self) -> None:
+        if set(self.names).isdisjoint(ON_CLUSTER):
+            return
+        with (
+            self.report.attempt("the test cluster"),
+            _cluster(),
+            api.connect() as server,
+            pods.in_new_namespace(server) as on,
+        ):
+            labels = client.get("node", layout.NODE.name)["metadata"]["labels"]
+            print(f"Accelerator: {labels['sunaba.dev/accelerator']}")
+            self._with_setting(on, AS_INSTALLED, nullcontext())
+            self._with_setting(on, WITHOUT_SPARES, nullcontext())
+            self._with_setting(on, CROWDED, settings.room_for(server, density.sizes()[-1]))
 
 
-def run_without_cluster(names: list[str], rounds: int) -> dict[str, Figure]:
-    run("make", "-C", CHECKOUT, "build/bin/sunaba-proxy")
-    return {name: report(name, WITHOUT_CLUSTER[name](rounds)) for name in names}
-
-
-def run_on_plane(names: list[str], rounds: int) -> dict[str, Figure]:
-    run("make", "-C", CHECKOUT, "build/bin/sunaba-controller")
-    print(contender.describe_setup())
-    figures: dict[str, Figure] = {}
-    for measure in dict.fromkeys(ON_PLANE[name] for name in names):
-        figures |= {name: report(name, result) for name, result in measure(rounds).items()}
-    return figures
-
-
-def run_on_cluster(names: list[str], rounds: int) -> dict[str, Figure]:
+@contextmanager
+def _cluster() -> Iterator[None]:
     was_running = lifecycle.is_running()
+    as_it_is = was_running and os.environ.get("SUNABA_TEST_REUSE") == "1"
     try:
-        if subprocess.run([HACK / "cluster", "up"]).returncode != 0:
-            raise Failure("the test cluster did not start")
-        with api.connect() as server, pods.in_new_namespace(server) as subjects:
-            figures = {name: report(name, ON_CLUSTER[name](subjects, rounds)) for name in names}
-        labels = client.get("node", layout.NODE.name)["metadata"]["labels"]
-        print(f"Accelerator: {labels['sunaba.dev/accelerator']}")
-        return figures
+        if not as_it_is and subprocess.run([HACK / "cluster", "up"]).returncode != 0:
+            raise Failure("it did not start")
+        yield
     finally:
         if not was_running:
             subprocess.run([HACK / "cluster", "down"])
@@ -119,7 +148,7 @@ def run_on_cluster(names: list[str], rounds: int) -> dict[str, Figure]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="hack/bench", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=40, help="samples of each time")
+    parser.add_argument("--rounds", type=int, default=30, help="samples of each time")
     parser.add_argument("names", nargs="*", metavar="BENCHMARK", help=", ".join(BENCHMARKS))
     args = parser.parse_args()
     if args.rounds < 2:
@@ -127,15 +156,12 @@ def main() -> None:
     if unknown := set(args.names) - set(BENCHMARKS):
         parser.error(f"no such benchmark: {', '.join(sorted(unknown))}")
 
-    figures: dict[str, Figure] = {}
-    for group, run_group in (
-        (WITHOUT_CLUSTER, run_without_cluster),
-        (ON_PLANE, run_on_plane),
-        (ON_CLUSTER, run_on_cluster),
-    ):
-        if names := [name for name in group if name in args.names or not args.names]:
-            figures |= run_group(names, args.rounds)
-    (BUILD / "bench.json").write_text(json.dumps(figures, indent=2) + "\n")
+    BUILD.mkdir(exist_ok=True)
+    this = Run(args.names or BENCHMARKS, args.rounds)
+    this.on_cluster()
+    this.with_program("sunaba-proxy", WITHOUT_CLUSTER)
+    this.with_program("sunaba-controller", ON_PLANE)
+    this.report.finish()
 
 
 run_main("bench", main)

@@ -1,5 +1,6 @@
 """The test cluster's API server over plain HTTP, so that no kubectl starts in a measurement."""
 
+import os
 import socket
 import subprocess
 from collections.abc import Iterator
@@ -10,8 +11,8 @@ from devtools.cluster import client, layout
 from devtools.plane.api import Api
 from devtools.process import wait_for
 
-SOCKET = layout.STATE / "bench.sock"
-TIMEOUT_SECONDS = 180
+SOCKET = layout.STATE / f"bench-{os.getpid()}.sock"
+TIMEOUT_SECONDS = 300
 
 
 def _dial() -> socket.socket:
@@ -31,6 +32,7 @@ def connect() -> Iterator[Api]:
             yield Api(_dial)
         finally:
             proxy.terminate()
+            SOCKET.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -29,14 +30,28 @@ FEATURES = "^has_journal,quota,project"
 DISK = "qcow2,node-name=disk,cache.no-flush=on,file.driver=file,file.filename={}"
 
 
+@dataclass(frozen=True)
+class Qemu:
+    pid: int
+    streams: dict[str, Any]
+    """One for each of its character devices, by id."""
+
+
+@dataclass(frozen=True)
+class Boot:
+    proc: Path
+    milliseconds: float
+    """From QEMU's start until the agent answered."""
+
+
 def _options(vmm: list[str]) -> list[tuple[str, str]]:
     words = [word for word in vmm[1:] if word not in FLAGS]
     return list(zip(words[0::2], words[1::2], strict=True))
 
 
 @contextmanager
-def _running(vmm: list[str], memory: str, disk: Path, *more: str) -> Iterator[dict[str, Any]]:
-    """Gives a stream for each of its character devices, by id. It has no network."""
+def _running(vmm: list[str], memory: str, disk: Path, *more: str) -> Iterator[Qemu]:
+    """It has no network."""
     argv = [*LOADER, f"{ROOT}{vmm[0]}", "-nodefaults", "-no-user-config", "-no-reboot", *more]
     argv += ["-L", f"{ROOT}/usr/share/qemu", "-L", f"{ROOT}/usr/share/seabios"]
     size = dict(_options(vmm))["-m"]
@@ -60,7 +75,7 @@ def _running(vmm: list[str], memory: str, disk: Path, *more: str) -> Iterator[di
         for each in theirs:
             each.close()
         try:
-            yield streams
+            yield Qemu(qemu.pid, streams)
         except (OSError, EOFError) as error:
             log.seek(0)
             raise Failure(f"the baseline's QEMU failed: {error}\n{tail(log.read())}") from error
@@ -83,16 +98,16 @@ def _health_check() -> bytes:
     return struct.pack("!IIBB", len(body), 1, 1, 0) + body
 
 
-def boot_ms(vmm: list[str], kernel_arguments: str, blank: Path) -> float:
-    """From QEMU's start until the agent answers."""
+@contextmanager
+def booted(vmm: list[str], kernel_arguments: str, blank: Path) -> Iterator[Boot]:
     disk = shutil.copyfile(blank, blank.with_name("booted"))
     kernel = ("-kernel", f"{ROOT}/guest/vmlinux", "-initrd", f"{ROOT}/guest/initrd")
-    with _running(vmm, "memory-backend-ram", disk, *kernel, "-append", kernel_arguments) as streams:
+    with _running(vmm, "memory-backend-ram", disk, *kernel, "-append", kernel_arguments) as qemu:
         started = time.monotonic()
-        streams["port1"].write(_health_check())
-        if not streams["port1"].read(1):
-            raise EOFError(streams["console"].read(4096).decode(errors="replace"))
-        return (time.monotonic() - started) * 1000
+        qemu.streams["port1"].write(_health_check())
+        if not qemu.streams["port1"].read(1):
+            raise EOFError(qemu.streams["console"].read(4096).decode(errors="replace"))
+        yield Boot(Path(f"/proc/{qemu.pid}"), (time.monotonic() - started) * 1000)
 
 
 def _receive(monitor: Any) -> Any:
@@ -114,8 +129,8 @@ def _execute(monitor: Any, command: str, arguments: dict[str, Any]) -> Any:
 def _migrate_ms(vmm: list[str], memory: Path, blank: Path, uri: str) -> float:
     """Of a stopped VM with that memory. Every page is mapped before it begins."""
     backend = f"memory-backend-file,mem-path={memory},share=off,readonly=on,rom=off,prealloc=on"
-    with _running(vmm, backend, blank, "-S") as streams:
-        monitor = streams["monitor"]
+    with _running(vmm, backend, blank, "-S") as qemu:
+        monitor = qemu.streams["monitor"]
         events = {"capability": "events", "state": True}
         _execute(monitor, "qmp_capabilities", {})
         _execute(monitor, "migrate-set-capabilities", {"capabilities": [events]})
@@ -133,9 +148,9 @@ def migration_ms(vmm: list[str], memory: Path, blank: Path) -> float:
     disk = shutil.copyfile(blank, blank.with_name("receiving"))
     backend = f"memory-backend-file,mem-path={target},share=on"
     target.touch()
-    with _running(vmm, backend, disk, "-S", "-incoming", "defer") as streams:
-        _execute(streams["monitor"], "qmp_capabilities", {})
-        _execute(streams["monitor"], "migrate-incoming", {"uri": f"unix:{address}"})
+    with _running(vmm, backend, disk, "-S", "-incoming", "defer") as qemu:
+        _execute(qemu.streams["monitor"], "qmp_capabilities", {})
+        _execute(qemu.streams["monitor"], "migrate-incoming", {"uri": f"unix:{address}"})
         milliseconds = _migrate_ms(vmm, memory, blank, f"unix:{address}")
     target.unlink()
     return milliseconds

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from devtools.bench import Comparison, contender
+from devtools.bench import Comparison, contender, scaled
 from devtools.bench.contender import NAMESPACE, UPSTREAM, Contender
 from devtools.plane import load
 from devtools.process import Failure
@@ -143,7 +143,7 @@ def _describe(side: Side, claims: int) -> str:
 
 
 def measure(samples: int) -> dict[str, Comparison]:
-    size, program = contender.scaled(BURST), contender.upstream_program()
+    size, program = scaled(BURST), contender.upstream_program()
     ours, bare = Side("Sunaba"), Side("Sunaba with no policy", has_policy=False)
     theirs = Side(UPSTREAM, program)
     sides = [ours, bare, theirs] if program else [ours, bare]

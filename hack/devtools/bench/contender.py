@@ -31,15 +31,6 @@ def upstream_crds() -> Path | None:
     return _path("SUNABA_UPSTREAM_CRDS")
 
 
-def scaled(size: int) -> int:
-    """SUNABA_BENCH_SCALE=0.1 makes a quick trial."""
-    text = os.environ.get("SUNABA_BENCH_SCALE") or "1"
-    try:
-        return max(2, round(size * float(text)))
-    except (ValueError, OverflowError):
-        raise Failure(f"SUNABA_BENCH_SCALE is {text!r}, but must be a number") from None
-
-
 def describe_setup() -> str:
     crds = "upstream's" if upstream_crds() else "Sunaba's"
     if upstream_program():

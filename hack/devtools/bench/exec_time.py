@@ -1,6 +1,6 @@
 """`kubectl exec POD -- true`, from kubectl's start to its end: a Sandbox, beside a runc pod."""
 
-from devtools.bench import Comparison
+from devtools.bench import Comparison, starts
 from devtools.bench.pods import RUNC, SANDBOX, Pods
 from devtools.cluster import client
 from devtools.process import run
@@ -27,8 +27,7 @@ def measure(pods: Pods, rounds: int) -> Comparison:
     with step(f"Running {rounds} execs in a Sandbox and {rounds} in a runc pod, in turn"):
         for name, kind in kinds.items():
             pods.start(kind, name)
+        starts.settle(pods)
         first, _, *rest = times(pods, *list(kinds) * (rounds + 1))
-        for name, kind in kinds.items():
-            pods.remove(kind, name)
-    print(f"exec, the first in the Sandbox (not counted): {first:.0f} ms")
-    return Comparison(rest[0::2], rest[1::2], "ms", "runc")
+    notes = [f"the first in the Sandbox (not counted): {first:.0f} ms"]
+    return Comparison(rest[0::2], rest[1::2], "ms", "runc", notes)

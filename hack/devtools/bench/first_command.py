@@ -9,8 +9,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from devtools.bench import Comparison, exec_time
-from devtools.bench.pods import RUNC, SPEC, Pods
+from devtools.bench import Comparison, exec_time, starts
+from devtools.bench.pods import PODS, RUNC, SPEC, Pods
 from devtools.cluster import client, install, layout
 from devtools.paths import CACHE
 from devtools.process import Failure, wait_for
@@ -70,12 +70,13 @@ def _wait_for_rest(pods: Pods) -> None:
     pool = f"/apis/{EXTENSIONS}/namespaces/{pods.namespace}/sandboxwarmpools/{POOL}"
 
     def is_full() -> bool:
-        present = pods.api.call("GET", RUNC.collection.format(pods.namespace))["items"]
+        present = pods.items(PODS)
         ready = [each for each in present if client.has_condition(each, "Ready")]
         status = pods.api.call("GET", pool).get("status", {})
         return len(present) == len(ready) == POOL_SIZE + 1 and status["readyReplicas"] == POOL_SIZE
 
     wait_for("the pool to fill", is_full, timeout=300)
+    starts.settle(pods)
     time.sleep(SETTLE_SECONDS)
 
 
@@ -107,6 +108,7 @@ def _sdk(url: str, key: str) -> Iterator[Sdk]:
 def measure(pods: Pods, rounds: int) -> Comparison:
     if not PYTHON.exists():
         raise Failure("first_command needs E2B's SDK: run `hack/deps test`")
+    rounds = max(2, rounds * 2 // 3)
     ours, baseline = [], []
     with (
         step(f"Timing {rounds} first commands and {rounds} execs in a runc pod, in turn"),
@@ -120,9 +122,10 @@ def measure(pods: Pods, rounds: int) -> Comparison:
             baseline += exec_time.times(pods, BASELINE)
             time.sleep(SETTLE_SECONDS)
             ours.append(sdk.ask("go"))
-        pods.remove(RUNC, BASELINE)
     created, echoed, again = zip(*ours[1:], strict=True)
-    print(f"first_command, the first of the SDK's process (not counted): {ours[0][1]:.0f} ms")
-    print(f"first_command, until create returns: {median(created):.0f} ms")
-    print(f"first_command, the same command once more: {median(again):.0f} ms")
-    return Comparison(list(echoed), baseline[1:], "ms", "kubectl exec in a runc pod")
+    notes = [
+        f"until create returns: {median(created):.0f} ms",
+        f"the same command once more: {median(again):.0f} ms",
+        f"the first of the SDK's process (not counted): {ours[0][1]:.0f} ms",
+    ]
+    return Comparison(list(echoed), baseline[1:], "ms", "kubectl exec in a runc pod", notes)

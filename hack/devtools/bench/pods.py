@@ -2,7 +2,9 @@
 
 import secrets
 import subprocess
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -10,13 +12,26 @@ from typing import Any
 from devtools.bench.api import changes_to
 from devtools.cluster import client, layout
 from devtools.plane.api import Api
-from devtools.process import Failure, run, wait_for
+from devtools.process import Failure, wait_for
 
+CONTAINER: dict[str, Any] = {
+    "name": "main",
+    "image": layout.TOOLS_IMAGE,
+    "command": ["sleep", "1000"],
+}
 SPEC: dict[str, Any] = {
     "automountServiceAccountToken": False,
     "terminationGracePeriodSeconds": 0,
-    "containers": [{"name": "main", "image": layout.TOOLS_IMAGE, "command": ["sleep", "1000"]}],
+    "containers": [CONTAINER],
 }
+PODS = "/api/v1/namespaces/{}/pods"
+SANDBOXES = "/apis/agents.x-k8s.io/v1beta1/namespaces/{}/sandboxes"
+POLICIES = "/apis/sunaba.dev/v1beta1/namespaces/{}/egresspolicies"
+PROFILES = "/apis/sunaba.dev/v1beta1/namespaces/{}/sandboxprofiles"
+SNAPSHOTS = "/apis/sunaba.dev/v1beta1/namespaces/{}/sandboxsnapshots"
+SANDBOX_CLAIMS = "/apis/extensions.agents.x-k8s.io/v1beta1/namespaces/{}/sandboxclaims"
+KUBELET_PODS = layout.NODE.disk / "var/lib/kubelet/pods"
+KILL = "for id; do ctr --namespace=k8s.io tasks kill --signal=KILL $id; done"
 
 
 @dataclass(frozen=True)
@@ -27,15 +42,36 @@ class Kind:
     manifest: dict[str, Any]
 
 
-SANDBOX = Kind(
-    "/apis/agents.x-k8s.io/v1beta1/namespaces/{}/sandboxes",
-    {
-        "apiVersion": "agents.x-k8s.io/v1beta1",
-        "kind": "Sandbox",
-        "spec": {"podTemplate": {"spec": SPEC}},
-    },
-)
-RUNC = Kind("/api/v1/namespaces/{}/pods", {"apiVersion": "v1", "kind": "Pod", "spec": SPEC})
+def sandbox(spec: dict[str, Any], **metadata: Any) -> Kind:
+    """The metadata is its pod's."""
+    template = {"spec": spec} | ({"metadata": metadata} if metadata else {})
+    header = {"apiVersion": "agents.x-k8s.io/v1beta1", "kind": "Sandbox"}
+    return Kind(SANDBOXES, header | {"spec": {"podTemplate": template}})
+
+
+def runc(spec: dict[str, Any]) -> Kind:
+    return Kind(PODS, {"apiVersion": "v1", "kind": "Pod", "spec": spec})
+
+
+def spec_with(**fields: Any) -> dict[str, Any]:
+    """The fields are its container's."""
+    return SPEC | {"containers": [CONTAINER | fields]}
+
+
+def container_ids(pod: Any) -> list[str]:
+    statuses = pod["status"].get("containerStatuses", [])
+    return [each["containerID"].partition("://")[2] for each in statuses if "containerID" in each]
+
+
+def is_enforced(policy: Any) -> bool:
+    return any(
+        (each["type"], each["status"], each.get("observedGeneration"))
+        == ("Enforced", "True", policy["metadata"]["generation"])
+        for each in policy.get("status", {}).get("conditions", [])
+    )
+
+
+SANDBOX, RUNC = sandbox(SPEC), runc(SPEC)
 
 
 class Pods:
@@ -43,48 +79,61 @@ class Pods:
         self.api = api
         self.namespace = namespace
 
-    @contextmanager
-    def watching(self, kind: Kind, name: str) -> Iterator[Iterator[Any]]:
-        with changes_to(self.api, kind.collection.format(self.namespace), name) as changes:
-            yield changes
+    def path(self, collection: str) -> str:
+        return collection.format(self.namespace)
 
-    def create(self, kind: Kind, name: str, changes: Iterator[Any]) -> None:
-        """Returns once the changes show it Ready."""
-        manifest = kind.manifest | {"metadata": {"name": name}}
-        self.api.call("POST", kind.collection.format(self.namespace), manifest)
-        if not any(client.has_condition(item, "Ready") for item in changes):
-            raise Failure(f"the watch ended before {name} was Ready")
+    def items(self, collection: str) -> list[Any]:
+        return list(self.api.call("GET", self.path(collection))["items"])
 
-    def start(self, kind: Kind, name: str) -> None:
-        with self.watching(kind, name) as changes:
-            self.create(kind, name, changes)
+    def start(self, kind: Kind, *names: str) -> tuple[float, float]:
+        """All at once. Gives the times of the first request, and of the last to be Ready."""
+        path, waiting = self.path(kind.collection), set(names)
+        only = f"fieldSelector=metadata.name={names[0]}" if len(names) == 1 else ""
 
-    def ids(self, name: str, cri_kind: str) -> list[str]:
-        """containerd's, for the pod's "sandbox" or for each "container" of it."""
-        labels = {
-            "io.kubernetes.pod.namespace": self.namespace,
-            "io.kubernetes.pod.name": name,
-            "io.cri-containerd.kind": cri_kind,
-        }
-        selector = ",".join(f'labels."{key}"=={value}' for key, value in labels.items())
-        return run(*client.CTR, "containers", "list", "--quiet", selector).split()
+        def create(name: str) -> None:
+            self.api.call("POST", path, kind.manifest | {"metadata": {"name": name}})
 
-    def remove(self, kind: Kind, name: str) -> None:
-        """Returns once the node runs nothing of it."""
-        containers, sandboxes = self.ids(name, "container"), self.ids(name, "sandbox")
-        pods = RUNC.collection.format(self.namespace)
-        self.api.call("DELETE", f"{kind.collection.format(self.namespace)}/{name}")
-        selected = f"{pods}?fieldSelector=metadata.name={name}"
-        wait_for(f"{name} to go", lambda: not self.api.call("GET", selected)["items"], 60, 0.05)
+        with self.api.watch(path, only) as events, ThreadPoolExecutor(len(names)) as senders:
+            requested = time.time()
+            list(senders.map(create, names))
+            for item in (event["object"] for event in events):
+                if client.has_condition(item, "Ready"):
+                    waiting.discard(item["metadata"]["name"])
+                if not waiting:
+                    return requested, time.time()
+        raise Failure(f"the watch ended before these were Ready: {', '.join(sorted(waiting))}")
+
+    def shell(self, name: str, script: str) -> str:
+        here = f"--namespace={self.namespace}"
+        return client.kubectl("exec", here, name, "--", "sh", "-ec", script)
+
+    def allow(self, name: str, rules: Sequence[dict[str, Any]]) -> None:
+        """For every Sandbox. Returns once that is enforced."""
+        header = {"apiVersion": "sunaba.dev/v1beta1", "kind": "EgressPolicy"}
+        fields = {"metadata": {"name": name}, "spec": {"podSelector": {}, "allow": rules}}
+        with changes_to(self.api, self.path(POLICIES), name) as changes:
+            self.api.call("POST", self.path(POLICIES), header | fields)
+            next(filter(is_enforced, changes))
+
+    def remove_all(self, but: str = "") -> None:
+        """Returns once kubelet has nothing left of them, which takes it seconds however few."""
+        others = f"?fieldSelector=metadata.name!={but}" if but else ""
+        pods = self.items(PODS + others)
+        for collection in (SANDBOXES, PODS):
+            self.api.call("DELETE", self.path(collection + others))
+        wait_for("the pods to be deleted", lambda: not self.items(PODS + others), 120, 0.05)
         # kubelet gives a container two seconds at the least, and `sleep` as process 1 uses them.
-        for container in containers:
-            kill = [*client.CTR, "tasks", "kill", "--signal=KILL", container]
+        if containers := [each for pod in pods for each in container_ids(pod)]:
+            kill = [*client.RUN, "timeout", "2", "sh", "-c", KILL, "kill", *containers]
             subprocess.run(kill, capture_output=True)
+        places = [KUBELET_PODS / pod["metadata"]["uid"] for pod in pods]
+        wait_for("the pods to end", lambda: not any(each.exists() for each in places), 300, 0.05)
 
-        def ended() -> bool:
-            return set(run(*client.CTR, "tasks", "list", "--quiet").split()).isdisjoint(sandboxes)
-
-        wait_for(f"the end of {name}", ended, timeout=120, pause=0.05)
+    def clear(self) -> None:
+        """Of all that a benchmark leaves, and that would touch the next."""
+        for collection in (SANDBOX_CLAIMS, SNAPSHOTS, POLICIES, PROFILES):
+            self.api.call("DELETE", self.path(collection))
+        self.remove_all()
 
 
 @contextmanager

@@ -5,15 +5,14 @@ import subprocess
 import time
 from typing import Any
 
-from devtools.bench import Comparison
+from devtools.bench import Comparison, starts
 from devtools.bench.api import changes_to
-from devtools.bench.pods import SANDBOX, Pods
+from devtools.bench.pods import POLICIES, SANDBOX, Pods, is_enforced
 from devtools.cluster import client
 from devtools.process import Failure
 from devtools.progress import step
 
 NAME = "policy-latency"
-POLICIES = "/apis/sunaba.dev/v1beta1/namespaces/{}/egresspolicies"
 # The mock internet has an echo on both ports. Each write opens one and closes the other.
 ADDRESS, PORTS = "203.0.113.10", (7, 5432)
 HOLD = """
@@ -23,16 +22,8 @@ read -rt 60 -u 3 2>&-
 """
 
 
-def _spec(port: int) -> dict[str, Any]:
-    return {"podSelector": {}, "allow": [{"cidrs": [f"{ADDRESS}/32"], "ports": [{"port": port}]}]}
-
-
-def _is_enforced(policy: Any) -> bool:
-    return any(
-        (each["type"], each["status"], each.get("observedGeneration"))
-        == ("Enforced", "True", policy["metadata"]["generation"])
-        for each in policy.get("status", {}).get("conditions", [])
-    )
+def _rules(port: int) -> list[dict[str, Any]]:
+    return [{"cidrs": [f"{ADDRESS}/32"], "ports": [{"port": port}]}]
 
 
 def _sample(pods: Pods, path: str, old_port: int, new_port: int) -> tuple[float, ...]:
@@ -41,32 +32,31 @@ def _sample(pods: Pods, path: str, old_port: int, new_port: int) -> tuple[float,
     hold += ["bash", "-c", HOLD, "hold", ADDRESS, str(old_port)]
     with changes_to(pods.api, path, NAME) as changes:
         # A watch starts with the object as it is.
-        policy = next(filter(_is_enforced, changes))
+        policy = next(filter(is_enforced, changes))
         with subprocess.Popen(hold, stdout=subprocess.PIPE, text=True) as guest:
             assert guest.stdout
             if guest.stdout.readline() != "open\n":
                 raise Failure(f"the policy is Enforced, but its port {old_port} is not open")
             policy = pods.api.call("GET", f"{path}/{NAME}")
+            policy["spec"]["allow"] = _rules(new_port)
             old_generation, started = policy["metadata"]["generation"], time.monotonic()
-            pods.api.call("PUT", f"{path}/{NAME}", policy | {"spec": _spec(new_port)})
+            pods.api.call("PUT", f"{path}/{NAME}", policy)
             next(each for each in changes if each["metadata"]["generation"] > old_generation)
             seen = time.monotonic()
             if guest.stdout.readline() != "closed\n":
                 raise Failure(f"the connection to port {old_port} outlived its rule")
             closed = time.monotonic()
-            next(filter(_is_enforced, changes))
+            next(filter(is_enforced, changes))
             return tuple((end - started) * 1000 for end in (seen, closed, time.monotonic()))
 
 
 def measure(pods: Pods, rounds: int) -> Comparison:
-    path = POLICIES.format(pods.namespace)
-    policy = {"apiVersion": "sunaba.dev/v1beta1", "kind": "EgressPolicy", "spec": _spec(PORTS[0])}
+    path = pods.path(POLICIES)
     with step(f"Changing a Sandbox's policy {rounds} times"):
         pods.start(SANDBOX, NAME)
-        pods.api.call("POST", path, policy | {"metadata": {"name": NAME}})
+        pods.allow(NAME, _rules(PORTS[0]))
+        starts.settle(pods)
         samples = [_sample(pods, path, PORTS[n % 2], PORTS[1 - n % 2]) for n in range(rounds)]
-        pods.api.call("DELETE", f"{path}/{NAME}")
-        pods.remove(SANDBOX, NAME)
     seen, closed, enforced = map(list, zip(*samples, strict=True))
-    print(f"policy_latency, until the status says Enforced: {statistics.median(enforced):.0f} ms")
-    return Comparison(closed, seen, "ms", "the write reaching a watch")
+    notes = [f"until the status says Enforced: {statistics.median(enforced):.0f} ms"]
+    return Comparison(closed, seen, "ms", "the write reaching a watch", notes)

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from devtools.bench import Comparison, contender
+from devtools.bench import Comparison, contender, scaled
 from devtools.bench.contender import NAMESPACE, UPSTREAM, Contender
 from devtools.plane import load
 from devtools.process import Failure
@@ -96,7 +96,7 @@ def _describe(name: str, count: int, rounds: list[Costs]) -> str:
 
 
 def memory(_samples: int) -> dict[str, Comparison]:
-    count, program = contender.scaled(FEW), contender.upstream_program()
+    count, program = scaled(FEW), contender.upstream_program()
     ours, theirs = [], []
     for number in range(ROUNDS):
         ours.append(_costs(None, count, number))
@@ -111,7 +111,7 @@ def memory(_samples: int) -> dict[str, Comparison]:
 
 def scaling(_samples: int) -> dict[str, Comparison]:
     """The baseline is linear growth from the smaller number."""
-    few, many = contender.scaled(FEW), contender.scaled(MANY)
+    few, many = scaled(FEW), scaled(MANY)
     small, large = [_costs(None, few, number) for number in range(ROUNDS)], _costs(None, many, 0)
     print(_describe("Sunaba", few, small))
     print(_describe("Sunaba", many, [large]))

@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from devtools.bench import Comparison, bare_qemu, cold_start, vms
+from devtools.bench import Comparison, bare_qemu, starts, vms
 from devtools.bench.api import changes_to
-from devtools.bench.pods import RUNC, SANDBOX, SPEC, Kind, Pods
+from devtools.bench.pods import SNAPSHOTS, Kind, Pods, runc, sandbox, spec_with
 from devtools.cluster import client, lifecycle
 from devtools.process import Failure, wait_for
 from devtools.progress import step
 
-SNAPSHOTS = "/apis/sunaba.dev/v1beta1/namespaces/{}/sandboxsnapshots"
 STATE_MIB = 100
 SIZES = ("512Mi", "5Gi")
 DIRTIED_MIB = (0, 100, 300)
@@ -32,33 +31,27 @@ while True:
 """
 
 
-def _kinds(memory: str = "", snapshot: str = "") -> tuple[Kind, Kind]:
-    """The holder as a Sandbox, and as a runc pod."""
-    container: dict[str, Any] = {"name": "main", "image": SPEC["containers"][0]["image"]}
-    container["command"] = ["python3", "-Sc", HOLDER]
-    if memory:
-        container["resources"] = {"requests": {"memory": "128Mi"}, "limits": {"memory": memory}}
-    template = {"spec": SPEC | {"containers": [container]}}
-    ours = template | {"metadata": {"annotations": {"sunaba.dev/restore-from": snapshot}}}
-    sandbox = SANDBOX.manifest | {"spec": {"podTemplate": ours if snapshot else template}}
-    return Kind(SANDBOX.collection, sandbox), Kind(RUNC.collection, RUNC.manifest | template)
+def _spec(memory: str = "") -> dict[str, Any]:
+    resources = {"requests": {"memory": "128Mi"}, "limits": {"memory": memory}}
+    return spec_with(command=["python3", "-Sc", HOLDER], resources=resources if memory else {})
 
 
-def _shell(pods: Pods, name: str, script: str) -> str:
-    return client.kubectl("exec", f"--namespace={pods.namespace}", name, "--", "sh", "-c", script)
+def _fork_of(snapshot: str) -> Kind:
+    return sandbox(_spec(), annotations={"sunaba.dev/restore-from": snapshot})
 
 
 def _dirty(pods: Pods, name: str, mib: int) -> None:
     started = "until [ -p /tmp/ask ]; do sleep 0.1; done"
-    _shell(pods, name, f"{started}; echo {mib} >/tmp/ask; cat /tmp/done")
+    pods.shell(name, f"{started}; echo {mib} >/tmp/ask; cat /tmp/done")
 
 
 @contextmanager
 def _parent(pods: Pods, name: str, memory: str = "") -> Iterator[list[str]]:
     """Gives its VMM's command line."""
-    pods.start(_kinds(memory)[0], name)
-    yield vms.vmm_command(vms.shim_of(pods, name))
-    pods.remove(SANDBOX, name)
+    pods.start(sandbox(_spec(memory)), name)
+    starts.settle(pods)
+    yield vms.vmm_command(pods, name)
+    pods.remove_all()
 
 
 def _reason(item: Any, kind: str) -> str:
@@ -76,7 +69,7 @@ def _is_settled(snapshot: Any) -> bool:
 @contextmanager
 def _snapshot(pods: Pods, name: str) -> Iterator[Any]:
     """Of the Sandbox with the same name. Gives its status."""
-    path = SNAPSHOTS.format(pods.namespace)
+    path = pods.path(SNAPSHOTS)
     manifest = {"apiVersion": "sunaba.dev/v1beta1", "kind": "SandboxSnapshot"}
     with changes_to(pods.api, path, name) as changes:
         fields = {"metadata": {"name": name}, "spec": {"sandboxName": name}}
@@ -103,8 +96,8 @@ def pause(pods: Pods, rounds: int) -> Comparison:
                 ours.append(status["pauseMs"])
                 baseline.append(bare_qemu.migration_ms(vmm, memory, disk))
                 dumps.append(bare_qemu.dump_ms(vmm, memory, disk))
-    print(f"snapshot_pause, a migration to a stream file: {statistics.median(dumps):.0f} ms")
-    return Comparison(ours, baseline, "ms", "a full-memory migration")
+    notes = [f"a migration to a stream file: {statistics.median(dumps):.0f} ms"]
+    return Comparison(ours, baseline, "ms", "a full-memory migration", notes)
 
 
 def pause_by_size(pods: Pods, rounds: int) -> Comparison:
@@ -118,39 +111,39 @@ def pause_by_size(pods: Pods, rounds: int) -> Comparison:
                     _dirty(pods, name, mib)
                     with _snapshot(pods, name) as status:
                         pauses.setdefault((size, mib), []).append(status["pauseMs"])
-    for (size, mib), samples in pauses.items():
-        print(f"snapshot_pause_size, {size} with {mib} MiB: {statistics.median(samples):.0f} ms")
+    notes = [
+        f"{size} with {mib} MiB written: {statistics.median(samples):.0f} ms"
+        for (size, mib), samples in pauses.items()
+    ]
     small, large = (pauses[size, STATE_MIB] for size in SIZES)
-    return Comparison(large, small, "ms", f"the same state in {SIZES[0]}")
+    return Comparison(large, small, "ms", f"the same state in {SIZES[0]}", notes)
 
 
 def fork(pods: Pods, rounds: int) -> Comparison:
+    """For a node without spare VMs, so that each fork starts a VMM of its own."""
     name, rounds = "forked", max(2, rounds // 5)
-    child, _ = _kinds(snapshot=name)
     ours, baseline = [], []
     with (
         step(f"Forking {rounds} times and booting {rounds} times, in turn"),
         _parent(pods, name) as vmm,
         bare_qemu.scratch_disk() as disk,
     ):
-        kernel_arguments = _shell(pods, name, "cat /proc/cmdline").strip()
+        kernel_arguments = pods.shell(name, "cat /proc/cmdline").strip()
         _dirty(pods, name, STATE_MIB)
         with _snapshot(pods, name):
             for number in range(rounds):
-                cold_start.sample(pods, child, f"fork-{number}")
+                starts.timed(pods, _fork_of(name), [f"fork-{number}"])
                 ours += vms.answer_times(pods, f"fork-{number}", 1)
-                baseline.append(bare_qemu.boot_ms(vmm, kernel_arguments, disk))
-    return Comparison(ours, baseline, "ms", "a cold boot")
+                starts.settle(pods)
+                with bare_qemu.booted(vmm, kernel_arguments, disk) as boot:
+                    baseline.append(boot.milliseconds)
+    return Comparison(ours, baseline, "ms", "a cold boot", ["spare VMs are off"])
 
 
 def fork_ready(pods: Pods, rounds: int) -> Comparison:
-    name, rounds = "forked-ready", max(2, rounds // 2)
-    child, runc = _kinds(snapshot=name)
-    ours, baseline = [], []
+    name, rounds = "forked-ready", max(2, rounds * 2 // 3)
+    kinds = _fork_of(name), runc(_spec())
     with step(f"Starting {rounds} forks and {rounds} runc pods, in turn"), _parent(pods, name):
         _dirty(pods, name, STATE_MIB)
         with _snapshot(pods, name):
-            for number in range(rounds):
-                ours.append(cold_start.sample(pods, child, f"ready-fork-{number}"))
-                baseline.append(cold_start.sample(pods, runc, f"ready-runc-{number}"))
-    return Comparison(ours, baseline, "ms", "runc")
+            return starts.in_turn(pods, lambda _: kinds, rounds, keep=name)
