@@ -6,6 +6,7 @@
 #include "agent/keystore.h"
 
 #include "agent/sha1.h"
+#include "lib/base64.h"
 #include "lib/text.h"
 
 #include <errno.h>
@@ -307,28 +308,11 @@ static const struct format *format_of(struct span store)
 }
 
 /* Decodes up to the dash that begins the closing line. */
-static int decode_base64(const char *text, struct buf *out)
+static int decode_pem(const char *text, struct buf *out)
 {
-	static const char digits[] =
-		"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-	unsigned pending = 0, bits = 0;
+	const char *end = strchr(text, '-');
 
-	for (; *text != '-'; text++) {
-		const char *digit = strchr(digits, *text);
-
-		if (!*text || (!digit && !strchr("= \t\r\n", *text)))
-			return -EINVAL;
-		if (!digit)
-			continue;
-		pending = (pending & 0xff) << 6 | (unsigned)(digit - digits);
-		bits += 6;
-		if (bits >= 8) {
-			bits -= 8;
-			if (buf_append_be(out, 1, pending >> bits & 0xff) < 0)
-				return -ENOMEM;
-		}
-	}
-	return 0;
+	return end ? base64_decode_loosely(SPAN(text, end - text), out) : -EINVAL;
 }
 
 int keystore_add(struct span store, const char *pem, struct buf *out)
@@ -347,7 +331,7 @@ int keystore_add(struct span store, const char *pem, struct buf *out)
 		struct span certificate;
 
 		pem += strlen(PEM_BEGIN);
-		r = decode_base64(pem, &decoded);
+		r = decode_pem(pem, &decoded);
 		if (r < 0)
 			return r;
 		certificate = buf_span(&decoded);
@@ -376,7 +360,7 @@ int keystore_remove(struct span store, const char *pem, struct buf *out)
 		int r;
 
 		pem += strlen(PEM_BEGIN);
-		if (decode_base64(pem, &decoded) == -ENOMEM)
+		if (decode_pem(pem, &decoded) == -ENOMEM)
 			return -ENOMEM;
 		if (decoded.len == 0 || !holds(store, buf_span(&decoded)))
 			continue;

@@ -1,6 +1,6 @@
 #include "gateway/credentials.h"
 
-#include "gateway/url.h"
+#include "lib/base64.h"
 
 /* A browser can set no header on a WebSocket but this one. */
 #define PROTOCOLS "sec-websocket-protocol"
@@ -36,7 +36,7 @@ static int read_credential(const struct http_fields *fields, struct buf *out, st
 	     http_take_prefix(&text, "Bearer ")))
 		r = token_of_key(http_trim(text), out);
 	else if (find_protocol(fields, TOKEN_PROTOCOL, &text))
-		r = url_base64_decode(text, &decoded) ?: token_of_key(buf_span(&decoded), out);
+		r = base64_decode_url(text, &decoded) ?: token_of_key(buf_span(&decoded), out);
 	else
 		return error_msg(err, EKEYREJECTED,
 				 "send an API key in X-API-KEY, or a Kubernetes token as a bearer");

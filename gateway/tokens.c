@@ -1,7 +1,7 @@
 /* A sealed token is a version, a nonce, and under AES-256-GCM the namespace and the credential. */
 #include "gateway/tokens.h"
 
-#include "gateway/url.h"
+#include "lib/base64.h"
 #include "lib/http.h"
 #include "lib/names.h"
 
@@ -66,7 +66,7 @@ json_t *token_seal(struct span key, enum token_purpose purpose, const char *id,
 	    !transform(cipher, credential, &sealed) || !EVP_CipherFinal_ex(cipher, tag, &len) ||
 	    !EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_GCM_GET_TAG, sizeof(tag), tag) ||
 	    buf_append(&sealed, SPAN(tag, sizeof(tag))) < 0 ||
-	    url_base64_encode(buf_span(&sealed), &text) < 0)
+	    base64_encode_url(buf_span(&sealed), &text) < 0)
 		return NULL;
 	return json_stringn((const char *)buf_span(&text).ptr, text.len);
 }
@@ -80,7 +80,7 @@ int token_open(struct span key, struct span token, struct token_claims *claims)
 	uint32_t version;
 	int len;
 
-	if (url_base64_decode(token, &sealed) < 0)
+	if (base64_decode_url(token, &sealed) < 0)
 		return -EKEYREJECTED;
 	in = buf_span(&sealed);
 	if (!span_take_be(&in, 1, &version) || version != VERSION ||

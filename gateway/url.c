@@ -4,8 +4,6 @@
 
 #define MAX_PARAMETERS 256
 
-static const char alphabet[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
-
 json_t *url_decode(struct span text, bool plus_is_space)
 {
 	auto_free char *out = malloc(text.len + 1);
@@ -60,48 +58,4 @@ json_t *url_parse_query(struct span query)
 			return NULL;
 	}
 	return take_ptr(&parameters);
-}
-
-int url_base64_encode(struct span bytes, struct buf *out)
-{
-	uint8_t *room = buf_reserve(out, bytes.len * 4 / 3 + 2);
-	unsigned bits = 0, n_bits = 0;
-	size_t len = 0;
-
-	if (!room)
-		return -ENOMEM;
-	for (size_t i = 0; i < bytes.len; i++) {
-		bits = bits << 8 | bytes.ptr[i];
-		for (n_bits += 8; n_bits >= 6; n_bits -= 6)
-			room[len++] = alphabet[bits >> (n_bits - 6) & 0x3f];
-	}
-	if (n_bits > 0)
-		room[len++] = alphabet[bits << (6 - n_bits) & 0x3f];
-	buf_commit(out, len);
-	return 0;
-}
-
-int url_base64_decode(struct span text, struct buf *out)
-{
-	uint8_t *room = buf_reserve(out, text.len + 1);
-	unsigned bits = 0, n_bits = 0;
-	size_t len = 0;
-
-	if (!room)
-		return -ENOMEM;
-	for (size_t i = 0; i < text.len; i++) {
-		const char *digit = memchr(alphabet, text.ptr[i], sizeof(alphabet) - 1);
-
-		if (!digit)
-			return -EINVAL;
-		bits = bits << 6 | (unsigned)(digit - alphabet);
-		n_bits += 6;
-		if (n_bits >= 8)
-			room[len++] = bits >> (n_bits -= 8);
-	}
-	/* Only one text stands for the same bytes. */
-	if (n_bits == 6 || (bits & ((1U << n_bits) - 1)))
-		return -EINVAL;
-	buf_commit(out, len);
-	return 0;
 }

@@ -8,7 +8,3 @@ json_t *url_decode(struct span text, bool plus_is_space);
 /* A query without its question mark, as an object. A repeated name has its values joined by commas.
  */
 json_t *url_parse_query(struct span query);
-
-/* The base64 of RFC 4648, section 5, without padding. */
-int url_base64_encode(struct span bytes, struct buf *out);
-int url_base64_decode(struct span text, struct buf *out);

@@ -73,25 +73,42 @@ int fs_set(int dirfd, const char *path, const char *value, struct error *err)
 	return 0;
 }
 
-int fs_replace(int dirfd, const char *path, struct span content, mode_t mode, struct error *err)
+static int replace(int dirfd, const char *path, struct span content, mode_t mode, bool durably,
+		   struct error *err)
 {
+	const int flags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
 	auto_free char *draft = text_format("%s.new", path);
 	auto_close int fd = -1;
 	int r;
 
 	if (!draft)
 		return error_oom(err);
-	fd = openat(dirfd, draft, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, mode);
+	fd = openat(dirfd, draft, flags, mode);
+	/* What a crash left may be read-only, or have another name too. */
+	if (fd < 0 && errno == EEXIST && unlinkat(dirfd, draft, 0) == 0)
+		fd = openat(dirfd, draft, flags, mode);
 	if (fd < 0)
 		return error_set(err, errno, "create %s", draft);
 	r = fs_write_all(fd, content);
-	if (r == 0 && (fchmod(fd, mode) < 0 || renameat(dirfd, draft, dirfd, path) < 0))
+	if (r == 0 && (fchmod(fd, mode) < 0 || (durably && fsync(fd) < 0) ||
+		       renameat(dirfd, draft, dirfd, path) < 0 || (durably && fsync(dirfd) < 0)))
 		r = negative_errno(errno);
 	if (r < 0) {
 		unlinkat(dirfd, draft, 0);
 		return error_set(err, r, "write %s", path);
 	}
 	return 0;
+}
+
+int fs_replace(int dirfd, const char *path, struct span content, mode_t mode, struct error *err)
+{
+	return replace(dirfd, path, content, mode, false, err);
+}
+
+int fs_replace_durably(int dirfd, const char *name, struct span content, mode_t mode,
+		       struct error *err)
+{
+	return replace(dirfd, name, content, mode, true, err);
 }
 
 int fs_copy(int from_dirfd, const char *from, int to_dirfd, const char *to, mode_t mode,

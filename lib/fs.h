@@ -17,6 +17,9 @@ int fs_read(int dirfd, const char *path, size_t max, struct buf *out, struct err
 int fs_set(int dirfd, const char *path, const char *value, struct error *err);
 /* Creates or replaces a file by rename, so that a reader sees all of it or none. */
 int fs_replace(int dirfd, const char *path, struct span content, mode_t mode, struct error *err);
+/* The same, and it is on the disk on return. name is a single entry of the open directory. */
+int fs_replace_durably(int dirfd, const char *name, struct span content, mode_t mode,
+		       struct error *err);
 /* Copies to a new file, sharing blocks where the filesystem can. */
 int fs_copy(int from_dirfd, const char *from, int to_dirfd, const char *to, mode_t mode,
 	    struct error *err);

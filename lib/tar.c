@@ -1,5 +1,7 @@
 #include "lib/tar.h"
 
+#include "lib/utf8.h"
+
 #include <stdio.h>
 
 #define NAME_SIZE 100
@@ -59,21 +61,6 @@ int tar_add_xattr(struct buf *xattrs, const char *name, struct span value)
 	if (!*name || strchr(name, '='))
 		return -EINVAL;
 	return add_record(xattrs, "SCHILY.xattr.", name, value);
-}
-
-/* By its shape alone, which is enough to tell a name in another encoding. */
-static bool is_utf8(const char *text)
-{
-	for (const uint8_t *c = (const uint8_t *)text; *c;) {
-		int following = (*c >= 0xc2) + (*c >= 0xe0) + (*c >= 0xf0);
-
-		if ((*c >= 0x80 && !following) || *c > 0xf4)
-			return false;
-		for (c++; following > 0; following--)
-			if ((*c++ & 0xc0) != 0x80)
-				return false;
-	}
-	return true;
 }
 
 /* ---- Fields. What does not fit in its field goes into a record. ---- */
@@ -164,8 +151,8 @@ int tar_add_header(struct buf *out, const struct tar_entry *entry)
 	struct header header = { .type = entry->type };
 	int r = 0;
 
-	if (((strlen(path) > NAME_SIZE || entry->extents) && !is_utf8(path)) ||
-	    (strlen(link) > NAME_SIZE && !is_utf8(link)))
+	if (((strlen(path) > NAME_SIZE || entry->extents) && !utf8_is_valid(span_from(path))) ||
+	    (strlen(link) > NAME_SIZE && !utf8_is_valid(span_from(link))))
 		r = add_record(&records, "", "hdrcharset", span_from("BINARY"));
 	if (r == 0 && entry->extents) {
 		r = describe_holes(entry, &records, &map);

@@ -18,3 +18,19 @@ size_t utf8_first_length(struct span text)
 	}
 	return value < least[len] || value > 0x10ffff || (value & ~0x7ffU) == 0xd800 ? 0 : len;
 }
+
+struct span utf8_take(struct span *text)
+{
+	struct span all = *text;
+	size_t len;
+
+	while ((len = utf8_first_length(*text)) > 0)
+		span_take(text, len, NULL);
+	return SPAN(all.ptr, all.len - text->len);
+}
+
+bool utf8_is_valid(struct span text)
+{
+	utf8_take(&text);
+	return text.len == 0;
+}

@@ -1,23 +1,16 @@
 #include "proxy/detour.h"
 
 #include "lib/text.h"
-
-#include <openssl/evp.h>
+#include "proxy/encode.h"
 
 static int set_authorization(struct detour *detour, const char *user, const char *password)
 {
-	auto_buf struct buf pair = { .secret = true };
 	struct buf *line = &detour->authorization;
-	uint8_t *room;
 
 	line->secret = true;
-	if (buf_printf(&pair, "%s:%s", user, password) < 0 ||
-	    buf_printf(line, "Proxy-Authorization: Basic ") < 0)
+	if (buf_printf(line, "Proxy-Authorization: Basic ") < 0 ||
+	    encode_basic(user, password, line) < 0)
 		return -ENOMEM;
-	room = buf_reserve(line, (pair.len + 2) / 3 * 4 + 1);
-	if (!room)
-		return -ENOMEM;
-	buf_commit(line, EVP_EncodeBlock(room, buf_span(&pair).ptr, (int)pair.len));
 	return buf_append(line, span_from("\r\n"));
 }
 

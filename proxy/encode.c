@@ -1,23 +1,15 @@
 #include "proxy/encode.h"
 
-#include <openssl/evp.h>
+#include "lib/base64.h"
 
-int encode_base64(struct span bytes, struct buf *out)
-{
-	uint8_t *room = buf_reserve(out, (bytes.len + 2) / 3 * 4 + 1);
-
-	if (!room)
-		return -ENOMEM;
-	buf_commit(out, EVP_EncodeBlock(room, bytes.ptr, (int)bytes.len));
-	return 0;
-}
+#include <errno.h>
 
 int encode_basic(const char *user, const char *password, struct buf *out)
 {
 	auto_buf struct buf pair = { .secret = true };
 	int r = buf_printf(&pair, "%s:%s", user, password);
 
-	return r < 0 ? r : encode_base64(buf_span(&pair), out);
+	return r < 0 ? r : base64_encode(buf_span(&pair), out);
 }
 
 static bool is_unreserved(uint8_t c)

@@ -3,7 +3,6 @@
 
 #include "lib/buf.h"
 
-int encode_base64(struct span bytes, struct buf *out);
 /* What follows "Basic " (RFC 7617). */
 int encode_basic(const char *user, const char *password, struct buf *out);
 /* Escapes all but RFC 3986's unreserved characters, and those to keep. */

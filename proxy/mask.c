@@ -7,6 +7,7 @@
  */
 #include "proxy/mask.h"
 
+#include "lib/base64.h"
 #include "proxy/encode.h"
 
 #include <ctype.h>
@@ -74,7 +75,7 @@ static int add_base64(struct needles *needles, struct span secret)
 	for (size_t skip = 0; r == 0 && skip < 3; skip++) {
 		auto_buf struct buf form = { .secret = true };
 
-		r = encode_base64(SPAN(secret.ptr + skip, (secret.len - skip) / 3 * 3), &form);
+		r = base64_encode(SPAN(secret.ptr + skip, (secret.len - skip) / 3 * 3), &form);
 		if (r == 0)
 			r = needles_add_exact(needles, buf_span(&form));
 	}

@@ -1,7 +1,8 @@
 #include "proxy/turns.h"
 
+#include "lib/clock.h"
+
 #include <sys/param.h>
-#include <time.h>
 #include <utlist.h>
 
 #define SLICE_NS INT64_C(2000000)
@@ -12,14 +13,6 @@
 static struct turns *busy;
 static size_t n_busy;
 static int64_t slice_end_ns; /* 0 between slices */
-
-static int64_t now_ns(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * 1000000000 + now.tv_nsec;
-}
 
 void turns_cancel(struct job *job)
 {
@@ -36,7 +29,7 @@ void turns_cancel(struct job *job)
 
 bool turns_time_is_up(void)
 {
-	return slice_end_ns && now_ns() >= slice_end_ns;
+	return slice_end_ns && clock_monotonic_ns() >= slice_end_ns;
 }
 
 static void run_slice(struct turns *turns)
@@ -45,14 +38,14 @@ static void run_slice(struct turns *turns)
 
 	DL_DELETE(busy, turns);
 	DL_APPEND(busy, turns);
-	now = now_ns();
+	now = clock_monotonic_ns();
 	slice_end_ns = now + SLICE_NS - turns->overrun_ns;
 	while (turns->jobs && now < slice_end_ns) {
 		struct job *job = turns->jobs;
 
 		turns_cancel(job);
 		job->fn(job->ctx);
-		now = now_ns();
+		now = clock_monotonic_ns();
 	}
 	/* A job cannot be interrupted, so what it took too much comes out of the next slices. */
 	turns->overrun_ns = MIN(MAX(now - slice_end_ns, 0), MAX_OVERRUN_NS);

@@ -2,11 +2,6 @@
 
 #include "lib/text.h"
 
-#include <openssl/evp.h>
-#include <openssl/rand.h>
-#include <openssl/sha.h>
-
-#define KEY_SUFFIX "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 #define KEY_FIELD "Sec-WebSocket-Key"
 #define ACCEPT_FIELD "Sec-WebSocket-Accept"
 #define EXTENSIONS_FIELD "Sec-WebSocket-Extensions"
@@ -57,16 +52,6 @@ int websocket_check_request(const struct http_request *request, struct error *er
 	return 1;
 }
 
-static bool compute_accept(struct span key, char ret[WEBSOCKET_ACCEPT_LEN + 1])
-{
-	char text[WEBSOCKET_KEY_LEN + sizeof(KEY_SUFFIX)];
-	uint8_t hash[SHA_DIGEST_LENGTH];
-
-	return text_print(text, sizeof(text), "%.*s" KEY_SUFFIX, SPAN_ARG(key)) >= 0 &&
-	       SHA1((const uint8_t *)text, strlen(text), hash) &&
-	       EVP_EncodeBlock((uint8_t *)ret, hash, sizeof(hash));
-}
-
 static void add_upgrade(struct http_fields *fields)
 {
 	http_add_field(fields, "Connection", span_from("Upgrade"));
@@ -76,12 +61,11 @@ static void add_upgrade(struct http_fields *fields)
 int websocket_offer(struct handshake *handshake, bool plain, struct http_fields *fields)
 {
 	struct span key = span_from("");
-	uint8_t nonce[16];
 
 	http_find_field(fields, KEY_FIELD, &key);
-	if (!compute_accept(key, handshake->guest_accept) || RAND_bytes(nonce, sizeof(nonce)) != 1)
+	if (websocket_key_answer(key, handshake->guest_accept) < 0 ||
+	    websocket_key_generate(handshake->key) < 0)
 		return -ENOMEM;
-	EVP_EncodeBlock((uint8_t *)handshake->key, nonce, sizeof(nonce));
 	http_remove_fields(fields, HTTP_NAMES(KEY_FIELD, plain ? EXTENSIONS_FIELD : NULL));
 	http_add_field(fields, KEY_FIELD, span_from(handshake->key));
 	add_upgrade(fields);
@@ -95,7 +79,7 @@ int websocket_check_response(const struct handshake *handshake, bool plain,
 	char expected[WEBSOCKET_ACCEPT_LEN + 1];
 	struct span value;
 
-	if (!compute_accept(span_from(handshake->key), expected))
+	if (websocket_key_answer(span_from(handshake->key), expected) < 0)
 		return error_oom(err);
 	if (!upgrades_properly(&response->message) ||
 	    http_find_field(fields, ACCEPT_FIELD, &value) != 1 ||

@@ -2,10 +2,8 @@
 #pragma once
 
 #include "lib/http.h"
+#include "lib/websocket_key.h"
 #include "proxy/mask.h"
-
-#define WEBSOCKET_KEY_LEN 24
-#define WEBSOCKET_ACCEPT_LEN 28
 
 /*
  * The origin gets a key of the proxy's. So a guest that can choose what some origin answers still

@@ -1,9 +1,8 @@
 #include "shim/stages.h"
 
+#include "lib/clock.h"
 #include "lib/text.h"
 #include "shim/node_link.h"
-
-#include <time.h>
 
 /* A guest can choose a cause, and the message must stay far within what the controller takes. */
 #define MAX_STAGES 32
@@ -22,14 +21,6 @@ static struct {
 	json_t *built; /* true or false, which need no reference */
 } stages;
 
-static json_int_t now_us(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_REALTIME, &now);
-	return now.tv_sec * 1000000 + now.tv_nsec / 1000;
-}
-
 static void clear(void)
 {
 	while (stages.len > 0)
@@ -47,8 +38,9 @@ static void report_if_idle(void)
 		list = json_array();
 		for (size_t i = 0; i < stages.len; i++)
 			json_array_append(list, stages.list[i].fields);
-		node_link_tell(stages.link, "stages",
-			       json_pack("{sI sO}", "sent", now_us(), "stages", list));
+		node_link_tell(
+			stages.link, "stages",
+			json_pack("{sI sO}", "sent", (json_int_t)clock_wall_us(), "stages", list));
 	}
 	clear();
 }
@@ -70,7 +62,8 @@ void stage_begin(const void *owner, const char *name, const char *container)
 
 	if (stages.unwanted || stages.len == MAX_STAGES)
 		return;
-	fields = json_pack("{ss ss* sI}", "name", name, "container", container, "began", now_us());
+	fields = json_pack("{ss ss* sI}", "name", name, "container", container, "began",
+			   (json_int_t)clock_wall_us());
 	if (fields)
 		stages.list[stages.len++] = (struct stage){ owner, fields };
 }
@@ -81,7 +74,7 @@ static void finish(struct stage *stage, const struct error *failure)
 	char cause[CAUSE_SIZE];
 
 	stage->owner = NULL;
-	json_object_set_new(stage->fields, "ended", json_integer(now_us()));
+	json_object_set_new(stage->fields, "ended", json_integer(clock_wall_us()));
 	if (failure && text_escape(cause, sizeof(cause), span_from(failure->message)) > 0)
 		json_object_set_new(stage->fields, "error", json_string(cause));
 	else if (text_equal(name, "template") || text_equal(name, "image"))

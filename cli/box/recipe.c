@@ -5,6 +5,7 @@
 #include "lib/kube/kinds.h"
 #include "lib/kube/value.h"
 #include "lib/sandbox.h"
+#include "lib/utf8.h"
 
 #include <ctype.h>
 
@@ -70,9 +71,7 @@ static int check_size(const struct recipe *recipe, struct error *err)
 
 static bool is_utf8(const char *text)
 {
-	auto_json json_t *string = json_string(text);
-
-	return string;
+	return text && utf8_is_valid(span_from(text));
 }
 
 static const char *value_of(const char *variable)

@@ -2,10 +2,9 @@
 
 #include "lib/kube/value.h"
 #include "lib/text.h"
+#include "lib/websocket_key.h"
 
-#include <openssl/evp.h>
 #include <openssl/rand.h>
-#include <openssl/sha.h>
 #include <strings.h>
 #include <sys/param.h>
 #include <wslay/wslay.h>
@@ -14,7 +13,6 @@
 #define MAX_STATUS (64 << 10)
 #define MAX_SENT_MESSAGE (128 << 10)
 #define PORT_GREETING 2
-#define ACCEPT_SUFFIX "258EAFA5-E914-47DA-95CA-C5AB0DC85B11" /* RFC 6455, 1.3 */
 
 enum {
 	UNKNOWN = -1,
@@ -221,14 +219,10 @@ static bool has_header(struct span head, const char *name, const char *value)
 
 static bool accepts(struct span head, const char *key)
 {
-	uint8_t digest[SHA_DIGEST_LENGTH];
-	char text[128], expected[32];
+	char expected[WEBSOCKET_ACCEPT_LEN + 1];
 
-	if (text_print(text, sizeof(text), "%s" ACCEPT_SUFFIX, key) < 0 ||
-	    !SHA1((const uint8_t *)text, strlen(text), digest))
-		return false;
-	EVP_EncodeBlock((uint8_t *)expected, digest, sizeof(digest));
-	return has_header(head, "Sec-WebSocket-Accept", expected) &&
+	return websocket_key_answer(span_from(key), expected) == 0 &&
+	       has_header(head, "Sec-WebSocket-Accept", expected) &&
 	       has_header(head, "Sec-WebSocket-Protocol", CHANNELS_PROTOCOL);
 }
 

@@ -7,9 +7,8 @@
 #include "cli/kube/channels.h"
 #include "lib/kube/kinds.h"
 #include "lib/version.h"
+#include "lib/websocket_key.h"
 
-#include <openssl/evp.h>
-#include <openssl/rand.h>
 #include <poll.h>
 
 #define SILENCE_S 60
@@ -23,7 +22,7 @@ DEFINE_CLEANUP(char *, curl_free)
 struct upgrade {
 	struct kube_http *http;
 	struct buf *input;
-	char key[32];
+	char key[WEBSOCKET_KEY_LEN + 1];
 	int patience_s;
 	bool ended;
 };
@@ -149,15 +148,13 @@ int upgrade_connect(const struct cluster *cluster, const struct target *target,
 	auto_buf struct buf request = { .secret = true };
 	const char *server = cluster->config->server;
 	char path[KUBE_PATH_SIZE];
-	uint8_t nonce[16];
 	CURLcode result;
 	int r = cluster_path(cluster, &kube_pods, kube_name(target->pod), subresource, path, err);
 
 	if (r < 0)
 		return r;
-	if (RAND_bytes(nonce, sizeof(nonce)) != 1)
+	if (websocket_key_generate(upgrade.key) < 0)
 		return error_msg(err, EIO, "there are no random bytes");
-	EVP_EncodeBlock((uint8_t *)upgrade.key, nonce, sizeof(nonce));
 	r = cluster_prepare(cluster, http, path, 0, err);
 	if (r < 0)
 		return r;

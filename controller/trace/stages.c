@@ -2,6 +2,7 @@
  */
 #include "controller/trace/start.h"
 #include "controller/trace/tracing.h"
+#include "lib/clock.h"
 #include "lib/text.h"
 
 #include <sys/param.h>
@@ -91,7 +92,7 @@ void tracing_on_stages(void *ctx, const char *namespace, const char *name, const
 	const json_t *pod = kube_cache_get(controller->caches[CACHE_PODS], namespace, name);
 	struct start *start = start_of_pod(controller->tracing, pod);
 	const json_t *stages = json_at(body, "stages");
-	int64_t now_us = tracer_now_us(), skew_us = now_us - time_of(body, "sent");
+	int64_t now_us = clock_wall_us(), skew_us = now_us - time_of(body, "sent");
 
 	if (!start || !text_equal(start->subject, json_text(body, "uid")))
 		return;

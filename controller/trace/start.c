@@ -125,7 +125,7 @@ static void emit_all(struct tracing *tracing, const struct start *start, const c
 		.name = start->is_claim ? "claim.start" : "sandbox.start",
 		.key = start->subject,
 		.began_us = start->began_us,
-		.ended_us = tracer_now_us(),
+		.ended_us = clock_wall_us(),
 		.error = error,
 		.attributes = start->attributes,
 		.link = start->member.sampled ? &start->member : NULL,

@@ -32,7 +32,7 @@ static int64_t created_us(const json_t *object)
 
 static int64_t appeared_us(const struct tracing *tracing, const json_t *object)
 {
-	int64_t now_us = tracer_now_us(), then_us = created_us(object);
+	int64_t now_us = clock_wall_us(), then_us = created_us(object);
 
 	if (controller_is_synced(tracing->controller) && now_us - then_us < PROMPT_US)
 		return now_us;
@@ -42,7 +42,7 @@ static int64_t appeared_us(const struct tracing *tracing, const json_t *object)
 /* So that a replica's first list does not take all that is unready for starting. */
 static bool is_recent(const json_t *object)
 {
-	return object && tracer_now_us() - created_us(object) < START_PATIENCE_MS * 1000;
+	return object && clock_wall_us() - created_us(object) < START_PATIENCE_MS * 1000;
 }
 
 static bool is_ready(const json_t *object)
@@ -96,7 +96,7 @@ static void follow_pod(struct start *start, const json_t *pod)
 	json_decref(take_ptr(&start->trouble));
 	start_note_trouble(start, json_text(kube_condition(pod, "PodScheduled"), "message"));
 	start_note(start, "k8s.node.name", node);
-	start->scheduled_us = node ? tracer_now_us() : 0;
+	start->scheduled_us = node ? clock_wall_us() : 0;
 }
 
 static void take_pod(const struct tracing *tracing, struct start *start, const json_t *pod)
@@ -174,7 +174,7 @@ static void provide(const struct tracing *tracing, struct start *claim, const js
 	const json_t *pod = lineage_pod(tracing->controller, sandbox);
 	struct trace_context top;
 
-	claim->provided_us = tracer_now_us();
+	claim->provided_us = clock_wall_us();
 	claim->is_warm = text_equal(kube_label(sandbox, LABEL_LAUNCH_TYPE), "warm");
 	start_note(claim, KIND, claim->is_warm ? "warm" : "cold");
 	start_note(claim, "sunaba.sandbox.name", kube_name(sandbox));
@@ -197,7 +197,7 @@ static void on_sandbox(struct tracing *tracing, const json_t *old, const json_t 
 	} else if (!old && may_start(new) && !has_failed(new)) {
 		open_for_sandbox(tracing, new);
 	} else if (may_start(new) && is_suspended(old)) {
-		start = start_open(tracing, new, false, tracer_now_us());
+		start = start_open(tracing, new, false, clock_wall_us());
 		if (start)
 			start_note(start, KIND, "resume");
 	}
@@ -260,7 +260,7 @@ void tracing_observe(struct controller *controller, enum cache_id cache, const j
 void tracing_before_plan(struct controller *controller)
 {
 	if (controller->tracing)
-		controller->tracing->plan_began_us = tracer_now_us();
+		controller->tracing->plan_began_us = clock_wall_us();
 }
 
 void tracing_after_plan(struct controller *controller, const json_t *pod)
@@ -270,7 +270,7 @@ void tracing_after_plan(struct controller *controller, const json_t *pod)
 
 	if (!start || start->compiled_us || !fleet_plan(controller->fleet, kube_uid(pod)))
 		return;
-	start->compiled_us = tracer_now_us();
+	start->compiled_us = clock_wall_us();
 	/* A follower, or a replica's first list, compiles plans that nodes already have. */
 	start->delivered = !controller->leading || !controller->ready;
 	if (!start->delivered)
@@ -293,7 +293,7 @@ void tracing_on_applied(struct controller *controller, const json_t *pod)
 	start_emit(controller->tracing, start,
 		   (struct trace_span){ .name = "plan.deliver",
 					.began_us = start->compiled_us,
-					.ended_us = tracer_now_us() });
+					.ended_us = clock_wall_us() });
 }
 
 int tracing_start(struct controller *controller, struct error *err)

@@ -1,6 +1,7 @@
 #include "controller/vault/mint_request.h"
 
 #include "controller/vault/credential.h"
+#include "lib/base64.h"
 #include "lib/kube/value.h"
 #include "lib/tls.h"
 
@@ -144,20 +145,6 @@ static int read_app_key(const char *base64, EVP_PKEY **ret, struct error *err)
 	return 0;
 }
 
-/* RFC 7515, 2 */
-static int append_base64url(struct buf *out, struct span bytes)
-{
-	uint8_t *text = buf_reserve(out, (bytes.len + 2) / 3 * 4 + 1);
-	int len = text ? EVP_EncodeBlock(text, bytes.ptr, (int)bytes.len) : 0;
-
-	while (len > 0 && text[len - 1] == '=')
-		len--;
-	for (int i = 0; i < len; i++)
-		text[i] = text[i] == '+' ? '-' : text[i] == '/' ? '_' : text[i];
-	buf_commit(out, len);
-	return text ? 0 : -ENOMEM;
-}
-
 static int sign_jwt(const json_t *claims, EVP_PKEY *key, struct buf *jwt, struct error *err)
 {
 	auto_with(EVP_MD_CTX_free) EVP_MD_CTX *signer = EVP_MD_CTX_new();
@@ -166,13 +153,13 @@ static int sign_jwt(const json_t *claims, EVP_PKEY *key, struct buf *jwt, struct
 	size_t len = sizeof(signature);
 
 	if (!signer || !payload ||
-	    append_base64url(jwt, span_from("{\"alg\":\"RS256\",\"typ\":\"JWT\"}")) < 0 ||
-	    buf_printf(jwt, ".") < 0 || append_base64url(jwt, span_from(payload)) < 0)
+	    base64_encode_url(span_from("{\"alg\":\"RS256\",\"typ\":\"JWT\"}"), jwt) < 0 ||
+	    buf_printf(jwt, ".") < 0 || base64_encode_url(span_from(payload), jwt) < 0)
 		return error_oom(err);
 	if (EVP_DigestSignInit(signer, NULL, EVP_sha256(), NULL, key) != 1 ||
 	    EVP_DigestSign(signer, signature, &len, buf_span(jwt).ptr, jwt->len) != 1)
 		return tls_error(err, "sign with the App's private key");
-	if (buf_printf(jwt, ".") < 0 || append_base64url(jwt, SPAN(signature, len)) < 0)
+	if (buf_printf(jwt, ".") < 0 || base64_encode_url(SPAN(signature, len), jwt) < 0)
 		return error_oom(err);
 	return 0;
 }

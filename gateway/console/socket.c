@@ -1,13 +1,6 @@
 #include "gateway/console/socket.h"
 
-#include "lib/text.h"
-
-#include <openssl/evp.h>
-#include <openssl/sha.h>
 #include <wslay/wslay.h>
-
-#define KEY_LENGTH 24
-#define ACCEPT_SUFFIX "258EAFA5-E914-47DA-95CA-C5AB0DC85B11" /* section 1.3 */
 
 static bool offers(const struct http_fields *fields, const char *subprotocol)
 {
@@ -32,24 +25,20 @@ static bool has_value(const struct http_fields *fields, const char *name, const 
 }
 
 int socket_accept(const struct http_request *request, const char *subprotocol,
-		  char out[SOCKET_ACCEPT_SIZE], struct error *err)
+		  char out[WEBSOCKET_ACCEPT_LEN + 1], struct error *err)
 {
 	const struct http_fields *fields = &request->message.fields;
-	char text[KEY_LENGTH + sizeof(ACCEPT_SUFFIX)];
-	uint8_t digest[SHA_DIGEST_LENGTH];
 	struct span key;
 
 	if (request->message.is_1_0 || http_has_body(&request->message) ||
 	    !has_value(fields, "upgrade", "websocket") ||
 	    !has_value(fields, "sec-websocket-version", "13") ||
-	    http_find_field(fields, "sec-websocket-key", &key) != 1 || key.len != KEY_LENGTH ||
-	    !offers(fields, subprotocol))
+	    http_find_field(fields, "sec-websocket-key", &key) != 1 ||
+	    key.len != WEBSOCKET_KEY_LEN || !offers(fields, subprotocol))
 		return error_msg(err, EINVAL, "this takes a WebSocket with the subprotocol %s",
 				 subprotocol);
-	if (text_print(text, sizeof(text), "%.*s" ACCEPT_SUFFIX, SPAN_ARG(key)) < 0 ||
-	    !SHA1((const uint8_t *)text, strlen(text), digest))
+	if (websocket_key_answer(key, out) < 0)
 		return error_msg(err, EIO, "the digest of a WebSocket's key failed");
-	EVP_EncodeBlock((uint8_t *)out, digest, sizeof(digest));
 	return 0;
 }
 

@@ -3,8 +3,8 @@
 
 #include "lib/buf.h"
 #include "lib/http.h"
+#include "lib/websocket_key.h"
 
-#define SOCKET_ACCEPT_SIZE 29
 #define SOCKET_MAX_MESSAGE (64 << 10)
 
 struct socket {
@@ -22,7 +22,7 @@ struct socket {
 
 /* Checks that a request opens one with that subprotocol, and gives its Sec-WebSocket-Accept. */
 int socket_accept(const struct http_request *request, const char *subprotocol,
-		  char out[SOCKET_ACCEPT_SIZE], struct error *err);
+		  char out[WEBSOCKET_ACCEPT_LEN + 1], struct error *err);
 
 /* Given the first two members, with the rest zeroed. */
 int socket_init(struct socket *socket);

@@ -234,7 +234,7 @@ int terminal_serve(struct request *request, struct error *err)
 							    .drained = on_client_drained,
 							    .gone = request_finish };
 	auto_json json_t *size = size_of(cells(request, "rows", 24), cells(request, "columns", 80));
-	char accept[SOCKET_ACCEPT_SIZE];
+	char accept[WEBSOCKET_ACCEPT_LEN + 1];
 	struct terminal *terminal;
 	struct error failure;
 	int r = socket_accept(&request->head, SUBPROTOCOL, accept, err);

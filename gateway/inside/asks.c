@@ -1,6 +1,6 @@
 #include "gateway/inside/asks.h"
 
-#include "lib/kube/value.h"
+#include "lib/base64.h"
 #include "lib/text.h"
 
 #include <ctype.h>
@@ -195,33 +195,12 @@ int asks_watcher(const json_t *message, json_t *fields, struct error *err)
 	return copy_text(message, name, fields, "watcher", err);
 }
 
-/* Either alphabet of RFC 4648, with or without padding. */
-static int decode_base64(struct span text, struct buf *out)
-{
-	auto_free char *usual = malloc(text.len + 4);
-	size_t len;
-
-	if (!usual)
-		return -ENOMEM;
-	for (len = 0; len < text.len; len++) {
-		uint8_t c = text.ptr[len];
-
-		if (!isalnum(c) && (!c || !strchr("+/-_=", c)))
-			return -EINVAL;
-		usual[len] = (char)(c == '-' ? '+' : c == '_' ? '/' : c);
-	}
-	while (len % 4)
-		usual[len++] = '=';
-	usual[len] = '\0';
-	return kube_bytes_decode(usual, out);
-}
-
 int asks_input(const json_t *message, struct buf *out, struct error *err)
 {
 	const char *text =
 		json_text(message, "input", "stdin") ?: json_text(message, "input", "pty");
 
-	if (!text || decode_base64(span_from(text), out) < 0)
+	if (!text || base64_decode_loosely(span_from(text), out) < 0)
 		return error_msg(err, EINVAL, "\"input\" needs \"stdin\" or \"pty\", in base64");
 	return 0;
 }
@@ -233,7 +212,7 @@ int asks_user(struct span authorization, json_t **ret, struct error *err)
 	json_t *user = NULL;
 
 	if (http_take_prefix(&authorization, "Basic ")) {
-		bool decoded = decode_base64(http_trim(authorization), &pair) == 0;
+		bool decoded = base64_decode_loosely(http_trim(authorization), &pair) == 0;
 
 		rest = buf_span(&pair);
 		if (decoded && span_take_until(&rest, ':', &name) && name.len > 0 &&

@@ -1,6 +1,6 @@
 #include "gateway/inside/envelope.h"
 
-#include <openssl/evp.h>
+#include "lib/base64.h"
 
 #define LENGTH_WIDTH 4
 #define FLAG_COMPRESSED 1
@@ -47,19 +47,15 @@ int envelope_append_output(struct buf *out, const char *channel, struct span byt
 {
 	static const char before[] = "{\"event\":{\"data\":{\"", between[] = "\":\"",
 			  after[] = "\"}}}";
-	size_t encoded = (bytes.len + 2) / 3 * 4;
+	size_t encoded = BASE64_LENGTH(bytes.len);
 	size_t len = strlen(before) + strlen(channel) + strlen(between) + encoded + strlen(after);
-	uint8_t *room;
 
 	if (len > ENVELOPE_MAX_MESSAGE)
 		return -EMSGSIZE;
 	if (append_header(out, 0, len) < 0 ||
-	    buf_printf(out, "%s%s%s", before, channel, between) < 0)
+	    buf_printf(out, "%s%s%s", before, channel, between) < 0 ||
+	    base64_encode(bytes, out) < 0)
 		return -ENOMEM;
-	room = buf_reserve(out, encoded + 1);
-	if (!room)
-		return -ENOMEM;
-	buf_commit(out, EVP_EncodeBlock(room, bytes.ptr, (int)bytes.len));
 	return buf_append(out, span_from(after));
 }
 

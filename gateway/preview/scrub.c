@@ -1,7 +1,7 @@
 #include "gateway/preview/scrub.h"
 
 #include "gateway/tokens.h"
-#include "gateway/url.h"
+#include "lib/base64.h"
 #include "lib/names.h"
 #include "lib/text.h"
 
@@ -116,7 +116,7 @@ static bool is_service_account_token(struct span token)
 
 	if (!span_take_until(&token, '.', NULL) || !span_take_until(&token, '.', &payload))
 		return false;
-	r = url_base64_decode(payload, &text);
+	r = base64_decode_url(payload, &text);
 	if (r < 0 || text.len == 0)
 		return r == -ENOMEM;
 	claims = json_loadb((const char *)text.data, text.len, 0, NULL);

@@ -1,10 +1,10 @@
 #include "lib/kube/value.h"
 
+#include "lib/base64.h"
 #include "lib/clock.h"
 #include "lib/text.h"
 
 #include <ctype.h>
-#include <openssl/evp.h>
 #include <time.h>
 
 #define DIGITS "0123456789"
@@ -46,30 +46,14 @@ json_t *kube_diff(const json_t *from, const json_t *to)
 
 int kube_bytes_decode(const char *base64, struct buf *out)
 {
-	size_t len = strlen(base64), padding = len - strcspn(base64, "=");
-	uint8_t *room;
-
-	if (len % 4 || len > INT_MAX || padding > 2 || (padding && base64[len - 1] != '='))
-		return -EINVAL;
-	if (len == 0)
-		return 0;
-	room = buf_reserve(out, len / 4 * 3);
-	if (!room)
-		return -ENOMEM;
-	if (EVP_DecodeBlock(room, (const uint8_t *)base64, (int)len) != (int)(len / 4 * 3))
-		return -EINVAL;
-	buf_commit(out, len / 4 * 3 - padding);
-	return 0;
+	return base64_decode(span_from(base64), out);
 }
 
 json_t *kube_bytes_encode(struct span bytes)
 {
 	auto_buf struct buf text = { .secret = true };
-	uint8_t *room = bytes.len < INT_MAX / 2 ? buf_reserve(&text, bytes.len / 3 * 4 + 5) : NULL;
 
-	if (!room)
-		return NULL;
-	return json_stringn((char *)room, EVP_EncodeBlock(room, bytes.ptr, (int)bytes.len));
+	return base64_encode(bytes, &text) < 0 ? NULL : json_stringn((char *)text.data, text.len);
 }
 
 static int parse_quantity(const char *text, double *ret)

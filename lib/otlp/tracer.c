@@ -5,7 +5,6 @@
 #include "lib/otlp/client.h"
 
 #include <sys/param.h>
-#include <time.h>
 
 #define MAX_QUEUE (2 << 20)
 #define MAX_BATCH (256 << 10)
@@ -45,14 +44,6 @@ struct tracer {
 };
 
 DEFINE_CLEANUP(struct tracer *, tracer_free)
-
-int64_t tracer_now_us(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_REALTIME, &now);
-	return now.tv_sec * 1000000 + now.tv_nsec / 1000;
-}
 
 static void post(void *ctx)
 {

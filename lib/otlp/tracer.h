@@ -25,5 +25,3 @@ void tracer_free(struct tracer *tracer);
 void tracer_add(struct tracer *tracer, const struct trace_span *span);
 /* Runs the loop for up to a second, to send what waits. For the way out. */
 void tracer_drain(struct tracer *tracer);
-
-int64_t tracer_now_us(void);

@@ -82,30 +82,14 @@ void wire_close(struct wire *wire, size_t opened)
 	memcpy(content, prefix.ptr, prefix.len);
 }
 
-static struct span take_utf8(struct span *text)
-{
-	struct span all = *text;
-	size_t len;
-
-	while ((len = utf8_first_length(*text)) > 0)
-		span_take(text, len, NULL);
-	return SPAN(all.ptr, all.len - text->len);
-}
-
-bool wire_is_utf8(struct span text)
-{
-	take_utf8(&text);
-	return text.len == 0;
-}
-
 void wire_string(struct wire *wire, unsigned field, struct span text)
 {
 	size_t opened = wire_open(wire, field);
 
-	put(wire, take_utf8(&text));
+	put(wire, utf8_take(&text));
 	while (span_take(&text, 1, NULL)) {
 		put(wire, span_from(UTF8_REPLACEMENT));
-		put(wire, take_utf8(&text));
+		put(wire, utf8_take(&text));
 	}
 	wire_close(wire, opened);
 }

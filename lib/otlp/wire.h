@@ -24,8 +24,6 @@ void wire_string(struct wire *wire, unsigned field, struct span text);
 size_t wire_open(struct wire *wire, unsigned field);
 void wire_close(struct wire *wire, size_t opened);
 
-bool wire_is_utf8(struct span text);
-
 struct wire_field {
 	uint64_t number;
 	uint64_t value;	   /* of a varint */

@@ -118,20 +118,9 @@ static int seal_file(int dirfd, const char *name, struct sparse_summary *ret, st
 	return fsync(fd) < 0 ? error_set(err, errno, "sync %s", name) : 0;
 }
 
-/* fs_replace() would let a power cut leave the name without the content. */
 int manifest_write(int dirfd, struct span text, struct error *err)
 {
-	static const char draft[] = SNAPSHOT_MANIFEST ".new";
-	auto_close int fd = -1;
-	int r;
-
-	unlinkat(dirfd, draft, 0);
-	fd = openat(dirfd, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, MANIFEST_FILE_MODE);
-	r = fd < 0 ? negative_errno(errno) : fs_write_all(fd, text);
-	if (r == 0 && (fchmod(fd, MANIFEST_FILE_MODE) < 0 || fsync(fd) < 0 ||
-		       renameat(dirfd, draft, dirfd, SNAPSHOT_MANIFEST) < 0 || fsync(dirfd) < 0))
-		r = negative_errno(errno);
-	return r < 0 ? error_set(err, r, "write " SNAPSHOT_MANIFEST) : 0;
+	return fs_replace_durably(dirfd, SNAPSHOT_MANIFEST, text, MANIFEST_FILE_MODE, err);
 }
 
 int manifest_seal(const char *directory, const json_t *head, char ret_digest[MANIFEST_DIGEST_SIZE],

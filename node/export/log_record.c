@@ -2,6 +2,7 @@
 
 #include "lib/kube/value.h"
 #include "lib/text.h"
+#include "lib/utf8.h"
 
 #include <openssl/sha.h>
 
@@ -82,7 +83,7 @@ void log_record_add(struct wire *wire, const char *scope, struct span file, stru
 
 	/* Byte for byte, or it could not be verified. */
 	body = wire_open(wire, LOG_BODY);
-	wire_bytes(wire, wire_is_utf8(line) ? BODY_STRING : BODY_BYTES, line);
+	wire_bytes(wire, utf8_is_valid(line) ? BODY_STRING : BODY_BYTES, line);
 	wire_close(wire, body);
 	wire_close(wire, item);
 	wire->failed = wire->failed || !attributes;

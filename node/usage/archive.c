@@ -56,16 +56,11 @@ int archive_read_book(const struct archive *archive, json_t **ret, struct error 
 
 static int write_book(int directory, const json_t *book, struct error *err)
 {
-	auto_close int fd =
-		openat(directory, BOOK ".new", O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
 	auto_buf struct buf text = { 0 };
-	int r = fd < 0 ? negative_errno(errno)
-		       : json_append_to(&text, book) ?: fs_write_all(fd, buf_span(&text));
 
-	if (r == 0 && (fsync(fd) < 0 || renameat(directory, BOOK ".new", directory, BOOK) < 0 ||
-		       fsync(directory) < 0))
-		r = negative_errno(errno);
-	return r < 0 ? error_set(err, r, "write " BOOK) : 0;
+	if (json_append_to(&text, book) < 0)
+		return error_oom(err);
+	return fs_replace_durably(directory, BOOK, buf_span(&text), 0600, err);
 }
 
 /* A line that a crash cut short is still in the book. */

@@ -9,7 +9,7 @@
 
 static void a_handshake_needs_the_subprotocol(UNUSED void **state)
 {
-	char accept[SOCKET_ACCEPT_SIZE];
+	char accept[WEBSOCKET_ACCEPT_LEN + 1];
 
 	assert_int_equal(socket_accept(get("/", HANDSHAKE "Sec-WebSocket-Protocol: a, b\r\n"), "b",
 				       accept, NULL),

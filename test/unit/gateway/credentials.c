@@ -54,21 +54,6 @@ static void a_token_that_is_changed_or_cut_is_refused(UNUSED void **state)
 	}
 }
 
-static void base64_gives_back_any_bytes(UNUSED void **state)
-{
-	unsigned seed = 1;
-
-	for (size_t len = 0; len < 100; len++) {
-		auto_buf struct buf bytes = { 0 }, text = { 0 }, again = { 0 };
-
-		while (bytes.len < len)
-			buf_append_be(&bytes, 1, rand_r(&seed) & 0xff);
-		assert_int_equal(url_base64_encode(buf_span(&bytes), &text), 0);
-		assert_int_equal(url_base64_decode(buf_span(&text), &again), 0);
-		assert_true(span_equal(buf_span(&again), buf_span(&bytes)));
-	}
-}
-
 static void credentials_are_found_in_each_form(UNUSED void **state)
 {
 	static const struct {
@@ -113,7 +98,6 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_token_opens_only_for_its_sandbox_and_purpose),
 		cmocka_unit_test(a_token_that_is_changed_or_cut_is_refused),
-		cmocka_unit_test(base64_gives_back_any_bytes),
 		cmocka_unit_test(credentials_are_found_in_each_form),
 	};
 

@@ -1,7 +1,7 @@
 #include "gateway/preview/forward.h"
 #include "gateway/preview/scrub.h"
 #include "gateway/tokens.h"
-#include "gateway/url.h"
+#include "lib/base64.h"
 #include "test/unit/gateway/preview_testing.h"
 
 #define KEY BYTES("0123456789abcdef0123456789abcdef")
@@ -72,7 +72,7 @@ static void assert_jwt(const char *claims, bool passes)
 	auto_buf struct buf token = { 0 };
 
 	buf_printf(&token, "e30.");
-	url_base64_encode(span_from(claims), &token);
+	base64_encode_url(span_from(claims), &token);
 	buf_printf(&token, ".c2ln");
 	assert_bearer(buf_span(&token), passes);
 }

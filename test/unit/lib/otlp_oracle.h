@@ -4,6 +4,7 @@
 #include "lib/otlp/message.h"
 #include "lib/otlp/secret.h"
 #include "lib/otlp/trace_context.h"
+#include "lib/utf8.h"
 
 #include <assert.h>
 
@@ -24,8 +25,8 @@ static inline void check_string(struct span bytes)
 	rest = buf_span(&wire.buf);
 	assert(wire_take(&rest, &field) && field.number == 300 && rest.len == 0);
 	assert(jansson_takes(field.bytes));
-	assert(wire_is_utf8(bytes) == jansson_takes(bytes));
-	assert(wire_is_utf8(bytes) == span_equal(field.bytes, bytes));
+	assert(utf8_is_valid(bytes) == jansson_takes(bytes));
+	assert(utf8_is_valid(bytes) == span_equal(field.bytes, bytes));
 }
 
 static inline bool is_printable_text(const char *text)
