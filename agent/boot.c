@@ -5,7 +5,6 @@
 #include "agent/mount.h"
 #include "agent/storage.h"
 #include "lib/fs.h"
-#include "lib/netlink.h"
 #include "lib/text.h"
 
 #include <sys/mount.h>
@@ -115,21 +114,11 @@ static int mount_disk(struct error *err)
 	return r;
 }
 
-static int raise_loopback(struct error *err)
-{
-	auto_close int fd = -1;
-	int r = netlink_open(&fd, err);
-
-	if (r < 0)
-		return r;
-	return netlink_set_link(fd, NETLINK_LOOPBACK, &(struct netlink_link){ .up = true }, err);
-}
-
 int boot(struct error *err)
 {
 	static int (*const steps[])(struct error *) = {
-		leave_initial_mount, mount_system, configure,	   load_modules,
-		modules_setup,	     mount_disk,   raise_loopback,
+		leave_initial_mount, mount_system,  configure,
+		load_modules,	     modules_setup, mount_disk,
 	};
 	int r = 0;
 

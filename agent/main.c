@@ -9,29 +9,9 @@
 #include "lib/guest.h"
 #include "lib/log.h"
 #include "lib/loop.h"
-#include "lib/proto/kata_health.pb-c.h"
-#include "lib/proto/sunaba_activity.pb-c.h"
-#include "lib/proto/sunaba_agent.pb-c.h"
-#include "lib/proto/sunaba_files.pb-c.h"
-#include "lib/proto/sunaba_ports.pb-c.h"
-#include "lib/proto/sunaba_snapshots.pb-c.h"
 #include "lib/version.h"
 
 #include <stdio.h>
-
-static const struct ttrpc_service services[] = {
-	{ &grpc__health__descriptor, health_methods },
-	{ &grpc__agent_service__descriptor, kata_container_methods },
-	{ &grpc__agent_service__descriptor, kata_sandbox_methods },
-	{ &grpc__agent_service__descriptor, kata_network_methods },
-	{ &sunaba__agent__v1__agent__descriptor, own_container_methods },
-	{ &sunaba__agent__v1__agent__descriptor, own_sandbox_methods },
-	{ &sunaba__agent__v1__activity__descriptor, activity_methods },
-	{ &sunaba__agent__v1__files__descriptor, files_methods },
-	{ &sunaba__agent__v1__ports__descriptor, ports_methods },
-	{ &sunaba__agent__v1__snapshots__descriptor, snapshots_methods },
-	{ 0 },
-};
 
 int main(int argc, char **argv)
 {
@@ -53,9 +33,10 @@ int main(int argc, char **argv)
 	log_open("sunaba-agent", STDERR_FILENO, false);
 
 	/* When this process ends the kernel panics, and that ends the VM. */
-	if (boot(&err) < 0 || containers_setup(&err) < 0 || ports_setup(&err) < 0 ||
-	    activity_setup(&err) < 0 || port_serve(GUEST_BULK_PORT, services, &err) < 0 ||
-	    port_serve(GUEST_CONTROL_PORT, services, &err) < 0) {
+	if (boot(&err) < 0 || network_setup(&err) < 0 || containers_setup(&err) < 0 ||
+	    ports_setup(&err) < 0 || activity_setup(&err) < 0 ||
+	    port_serve(GUEST_BULK_PORT, agent_services, &err) < 0 ||
+	    port_serve(GUEST_CONTROL_PORT, agent_services, &err) < 0) {
 		log_error("%s", err.message);
 		return EXIT_FAILURE;
 	}

@@ -3,12 +3,19 @@
 
 #include "lib/ttrpc.h"
 
+/* All of them. */
+extern const struct ttrpc_service agent_services[];
+
 /* service_sandbox.c */
 extern const struct ttrpc_method health_methods[], kata_sandbox_methods[], own_sandbox_methods[];
 /* service_network.c */
 extern const struct ttrpc_method kata_network_methods[];
-/* Brings the link up, which is most of what UpdateInterface would cost each clone. */
+/* Once, at boot. Raises the loopback. */
+int network_setup(struct error *err);
+/* Sets up all that is the same for every pod. A clone that is asked for it again does nothing. */
 int network_prepare_template(struct error *err);
+/* From now on it does, since a workload may have changed things. */
+void network_distrust_template(void);
 /* In host order. 0 is none. */
 int network_remove_address(uint32_t address, struct error *err);
 /* service_snapshots.c */

@@ -2,6 +2,7 @@
 #include "agent/container.h"
 #include "agent/copy.h"
 #include "agent/limits.h"
+#include "agent/rehearsal.h"
 #include "agent/service.h"
 #include "agent/storage.h"
 #include "agent/trust.h"
@@ -108,12 +109,44 @@ static int set_pids_quota(UNUSED void *ctx, struct ttrpc_call *call, const void 
 	return reply_empty(call, limits_set_pids_quota(request->pids, err));
 }
 
+static void on_rehearsed(void *call, const struct error *failure)
+{
+	if (failure)
+		ttrpc_fail(call, failure);
+	else
+		ttrpc_reply(call, NULL);
+}
+
+static int rehearse(UNUSED void *ctx, struct ttrpc_call *call, UNUSED const void *message,
+		    struct error *err)
+{
+	return rehearsal_start(on_rehearsed, call, err);
+}
+
+static void finish_template(void *call, const struct error *failure)
+{
+	struct error err;
+
+	on_rehearsed(call, failure ?: storage_prepare_template(&err) < 0 ? &err : NULL);
+}
+
+static int add_shm(struct error *err)
+{
+	char *options[] = { GUEST_SHM_OPTIONS };
+	Grpc__Storage shm = GRPC__STORAGE__INIT;
+
+	shm.driver = "ephemeral";
+	shm.source = "shm";
+	shm.options = options;
+	shm.n_options = ARRAY_SIZE(options);
+	shm.mount_point = GUEST_SHM;
+	return storage_add_shared(&shm, err);
+}
+
 static int prepare_template(UNUSED void *ctx, struct ttrpc_call *call, UNUSED const void *message,
 			    struct error *err)
 {
-	int r = network_prepare_template(err);
-
-	return r < 0 ? r : reply_empty(call, storage_prepare_template(err));
+	return network_prepare_template(err) ?: add_shm(err) ?: rehearsal_start(finish_template, call, err);
 }
 
 const struct ttrpc_method health_methods[] = {
@@ -134,6 +167,7 @@ const struct ttrpc_method kata_sandbox_methods[] = {
 const struct ttrpc_method own_sandbox_methods[] = {
 	{ "SetTrustedRoots", set_trusted_roots },
 	{ "SetPidsQuota", set_pids_quota },
+	{ "Rehearse", rehearse },
 	{ "PrepareTemplate", prepare_template },
 	{ 0 },
 };

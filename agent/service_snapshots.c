@@ -134,6 +134,7 @@ static int restore(UNUSED void *ctx, struct ttrpc_call *call, const void *messag
 	int r;
 
 	clock_forget();
+	network_distrust_template();
 	activity_restore(!request->only_heir);
 	if (*request->hostname && sethostname(request->hostname, strlen(request->hostname)) < 0)
 		return error_set(err, errno, "set the hostname \"%s\"", request->hostname);

@@ -169,13 +169,25 @@ void storage_scan(unsigned lun)
 	fs_set(AT_FDCWD, "/sys/class/scsi_host/host0/scan", address, NULL);
 }
 
-/* -EAGAIN until the disk has arrived. */
+/* Both of these give -EAGAIN until the disk has arrived. */
+static int name_disk(unsigned lun, char path[PATH_MAX])
+{
+	auto_with(closedir) DIR *names = NULL;
+	struct dirent *name;
+
+	snprintf(path, PATH_MAX, "/sys/bus/scsi/devices/0:0:0:%u/block", lun);
+	names = fs_open_dir(AT_FDCWD, path);
+	name = names ? fs_next(names) : NULL;
+	if (!name)
+		return -EAGAIN;
+	snprintf(path, PATH_MAX, "/dev/%s", name->d_name);
+	return 0;
+}
+
 static int find_disk(const struct storage *storage, const Grpc__Storage *entry, char path[PATH_MAX],
 		     struct error *err)
 {
 	const char *lun_text = text_after(entry->source, "0:");
-	auto_with(closedir) DIR *names = NULL;
-	struct dirent *name;
 	uint64_t lun;
 
 	if (!lun_text || text_to_uint(span_from(lun_text), MAX_LUN, &lun) < 0)
@@ -184,14 +196,7 @@ static int find_disk(const struct storage *storage, const Grpc__Storage *entry, 
 	/* No event announces a disk that was attached while the VM was stopped. */
 	if (!storage->devices && access(path, F_OK) < 0)
 		storage_scan(lun);
-
-	snprintf(path, PATH_MAX, "/sys/bus/scsi/devices/0:0:0:%u/block", (unsigned)lun);
-	names = fs_open_dir(AT_FDCWD, path);
-	name = names ? fs_next(names) : NULL;
-	if (!name)
-		return -EAGAIN;
-	snprintf(path, PATH_MAX, "/dev/%s", name->d_name);
-	return 0;
+	return name_disk(lun, path);
 }
 
 /* The name is published before the device can be opened. */
@@ -496,4 +501,24 @@ int storage_prepare_template(struct error *err)
 	if (r == 0 && (disk < 0 || syncfs(disk) < 0))
 		return error_set(err, errno, "sync %s", GUEST_DISK);
 	return r;
+}
+
+static bool is_empty(const char *path)
+{
+	auto_with(closedir) DIR *dir = fs_open_dir(AT_FDCWD, path);
+
+	return dir && !fs_next(dir);
+}
+
+/* The kernel ends an unmount later. Until then, a new mount would get the old filesystem. */
+bool storage_is_unused(void)
+{
+	auto_close int fd = -1;
+	char device[PATH_MAX];
+
+	if (!is_empty(STORAGE_LAYERS) || !is_empty(STORAGE_TRASH) ||
+	    name_disk(GUEST_FIRST_LUN, device) < 0)
+		return false;
+	fd = open(device, O_RDONLY | O_EXCL | O_CLOEXEC);
+	return fd >= 0;
 }

@@ -5,6 +5,8 @@
 #include "lib/guest.h"
 #include "lib/proto/kata_agent.pb-c.h"
 
+#include <stdbool.h>
+
 #define STORAGE_LAYERS GUEST_DISK "/containers"
 #define STORAGE_VOLUMES GUEST_DISK "/volumes"
 #define STORAGE_TRASH GUEST_DISK "/trash"
@@ -28,6 +30,9 @@ void storage_free(struct storage *storage);
 
 /* Reads what a first container will need of the disk into memory, and leaves nothing unwritten. */
 int storage_prepare_template(struct error *err);
+
+/* Whether no layer exists, not even in the trash, and nothing has the first disk mounted. */
+bool storage_is_unused(void);
 
 /* Has the kernel look for a SCSI disk. */
 void storage_scan(unsigned lun);

@@ -12,6 +12,7 @@
 #define GATEWAY_MAC "02:53:4e:42:00:01"
 #define GATEWAY_MAC_BYTES 0x02, 0x53, 0x4e, 0x42, 0x00, 0x01
 #define GUEST_MTU 1500
+#define GUEST_DEVICE "eth0"
 
 /* virtio-serial ports. Both carry ttrpc; stdio and files go over the second. */
 #define GUEST_CONTROL_PORT "sunaba.control"
@@ -20,10 +21,12 @@
 #define GUEST_CHUNK_SIZE (64 * 1024)
 
 /*
- * Images are SCSI disks of target 0. This one is there from the start, empty, since discovering a
- * disk would be a good part of a clone's start-up. The others are hot-added.
+ * Images are SCSI disks of target 0. This one is there from the start, since discovering a disk
+ * would be a good part of a clone's start-up. The others are hot-added.
  */
 #define GUEST_FIRST_LUN 1
+/* In the runtime root: the small image that this disk holds for a rehearsal. */
+#define GUEST_STAND_IN "/guest/stand-in.erofs"
 
 /* The pod's writable disk, which the agent mounts at boot. */
 #define GUEST_DISK "/run/sunaba/disk"
@@ -36,3 +39,6 @@
 #define IDLE_COMMAND CONTAINER_NOTICES "/idle"
 /* Mount points: roots, and volumes that containers share. */
 #define GUEST_MOUNTS "/run/kata-containers"
+/* The pod's /dev/shm. The size is the one that CRI gives a pod under runc. */
+#define GUEST_SHM GUEST_MOUNTS "/sandbox/shm"
+#define GUEST_SHM_OPTIONS "noexec", "nosuid", "nodev", "mode=1777", "size=65536k"

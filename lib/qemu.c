@@ -26,6 +26,7 @@
 
 #define STATE_URI "file:/vm/" TEMPLATE_STATE
 #define VSOCK_DEVICE "/dev/vhost-vsock"
+#define STAND_IN_NODE "stand-in"
 #define MAX_REFUSALS 64
 #define RETRY_WRITE_MS 500
 #define QCOW2_SLACK_MIB 16
@@ -358,6 +359,23 @@ int vmm_take_port(struct vmm *vmm, enum vmm_port port)
 	return take_fd(&vmm->ports[port]);
 }
 
+static json_t *first_disk_on(const char *node)
+{
+	return json_pack("{s[{ss ss ss sb}]}", "options", "driver", "raw", "node-name",
+			 QEMU_FIRST_IMAGE, "file", node, "read-only", true);
+}
+
+/* If the first command fails, so does the second. */
+void vmm_add_stand_in(struct vmm *vmm, void (*done)(void *ctx, const struct error *failure),
+		      void *ctx)
+{
+	qmp_call(vmm->monitor, "blockdev-add",
+		 json_pack("{ss ss ss sb ss}", "driver", "file", "node-name", STAND_IN_NODE,
+			   "filename", GUEST_STAND_IN, "read-only", true, "locking", "off"),
+		 -1, NULL, NULL);
+	qmp_call(vmm->monitor, "blockdev-reopen", first_disk_on(STAND_IN_NODE), -1, done, ctx);
+}
+
 void vmm_add_disk(struct vmm *vmm, int fd, unsigned lun, bool writable)
 {
 	char name[32], path[32];
@@ -371,10 +389,7 @@ void vmm_add_disk(struct vmm *vmm, int fd, unsigned lun, bool writable)
 			      writable ? "unmap" : "ignore"),
 		    -1);
 	if (lun == GUEST_FIRST_LUN && vmm->has_first_disk)
-		qmp_execute(vmm->monitor, "blockdev-reopen",
-			    json_pack("{s[{ss ss ss sb}]}", "options", "driver", "raw", "node-name",
-				      QEMU_FIRST_IMAGE, "file", name, "read-only", true),
-			    -1);
+		qmp_execute(vmm->monitor, "blockdev-reopen", first_disk_on(name), -1);
 	else /* By default a full disk would stop the VM, and nothing would continue it. */
 		qmp_execute(vmm->monitor, "device_add",
 			    json_pack("{ss ss ss si si ss}", "driver", "scsi-hd", "bus", "images.0",

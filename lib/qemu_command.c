@@ -184,9 +184,12 @@ int qemu_command(const struct vmm_config *config, struct strv *argv)
 	/* A save writes the devices alone, with none of a migration's preamble. */
 	if (config->origin == VMM_SAVED)
 		add(argv, "-global", "migration.send-configuration=off");
-	if (qemu_restores(config))
+	if (qemu_restores(config)) {
 		add(argv, "-incoming", "defer");
-	else
+		/* No switch has to learn where the guest has gone. */
+		add(argv, "-global", "migration.announce-rounds=0");
+	} else {
 		add_kernel(argv, config);
+	}
 	return argv->failed ? -ENOMEM : 0;
 }

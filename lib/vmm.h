@@ -57,6 +57,12 @@ DEFINE_CLEANUP(struct vmm *, vmm_free)
 int vmm_take_port(struct vmm *vmm, enum vmm_port port);
 /* Gives the guest a raw disk at a LUN from 1 to VMM_MAX_LUN, once vmm_busy() is false. */
 void vmm_add_disk(struct vmm *vmm, int fd, unsigned lun, bool writable);
+/*
+ * Fills the first image's disk with GUEST_STAND_IN until that image comes, for a guest that has
+ * answered. An earlier runtime root has no such file, which fails and does no harm.
+ */
+void vmm_add_stand_in(struct vmm *vmm, void (*done)(void *ctx, const struct error *failure),
+		      void *ctx);
 /* By now it has the disks and the shared files that it had when it was saved. */
 void vmm_restore(struct vmm *vmm);
 bool vmm_busy(const struct vmm *vmm);

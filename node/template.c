@@ -3,6 +3,7 @@
 #include "lib/fs.h"
 #include "lib/guest.h"
 #include "lib/loop.h"
+#include "lib/proto/kata_health.pb-c.h"
 #include "lib/proto/sunaba_agent.pb-c.h"
 #include "lib/tap.h"
 #include "lib/text.h"
@@ -19,6 +20,8 @@
 
 struct boot {
 	struct vmm *vmm;
+	struct ttrpc *agent;
+	unsigned deadline_ms; /* of each call */
 	bool ended;
 	struct error failure;
 };
@@ -73,18 +76,45 @@ static void on_ended(void *ctx, const struct error *why)
 		boot->failure = *why;
 }
 
-static void on_prepared(void *ctx, UNUSED const void *response, const struct error *failure)
+static void give_up(struct boot *boot, const struct error *failure)
 {
-	struct boot *boot = ctx;
 	struct error why;
 
-	if (!failure) {
-		vmm_make_template(boot->vmm);
-		return;
-	}
 	error_msg(&why, failure->code, "the guest did not boot: %s. Its console: %s",
 		  failure->message, vmm_console(boot->vmm));
 	vmm_kill(boot->vmm, &why);
+}
+
+static void on_prepared(void *ctx, UNUSED const void *response, const struct error *failure)
+{
+	struct boot *boot = ctx;
+
+	if (failure)
+		give_up(boot, failure);
+	else
+		vmm_make_template(boot->vmm);
+}
+
+static void on_stand_in(void *ctx, const struct error *failure)
+{
+	struct boot *boot = ctx;
+	struct error err;
+
+	if (failure ||
+	    ttrpc_call(boot->agent, &sunaba__agent__v1__agent__descriptor, "PrepareTemplate", NULL,
+		       boot->deadline_ms, on_prepared, boot, &err) < 0)
+		give_up(boot, failure ?: &err);
+}
+
+/* Not before, or the guest would take the stand-in's size for that of the disk. */
+static void on_booted(void *ctx, UNUSED const void *response, const struct error *failure)
+{
+	struct boot *boot = ctx;
+
+	if (failure)
+		give_up(boot, failure);
+	else
+		vmm_add_stand_in(boot->vmm, on_stand_in, boot);
 }
 
 static int boot_and_save(const struct machine *machine, const char *directory, const char *disk,
@@ -93,7 +123,7 @@ static int boot_and_save(const struct machine *machine, const char *directory, c
 	auto_with(ttrpc_free) struct ttrpc *agent = NULL;
 	auto_with(vmm_free) struct vmm *vmm = NULL;
 	auto_close int tap = -1;
-	struct boot boot = { 0 };
+	struct boot boot = { .deadline_ms = deadline_ms };
 	struct vmm_config config = { .machine = machine,
 				     .origin = VMM_TEMPLATE,
 				     .directory = directory,
@@ -112,8 +142,9 @@ static int boot_and_save(const struct machine *machine, const char *directory, c
 	agent = ttrpc_connect(vmm_take_port(vmm, VMM_CONTROL), GUEST_CHUNK_SIZE, NULL, NULL);
 	if (!agent)
 		return error_oom(err);
-	r = ttrpc_call(agent, &sunaba__agent__v1__agent__descriptor, "PrepareTemplate", NULL,
-		       deadline_ms, on_prepared, &boot, err);
+	boot.agent = agent;
+	r = ttrpc_call(agent, &grpc__health__descriptor, "Check", NULL, deadline_ms, on_booted,
+		       &boot, err);
 	if (r < 0)
 		return r;
 	loop_run_until(&boot.ended);

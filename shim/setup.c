@@ -5,8 +5,6 @@
 
 #include <sys/random.h>
 
-#define DEVICE "eth0"
-
 /* Until this, every clone of the template would draw the same random bytes. */
 static void reseed(struct batch *batch)
 {
@@ -31,7 +29,7 @@ static void set_interface(struct batch *batch, const char *pod_address)
 	own.mask = prefix;
 	pod.address = (char *)pod_address;
 	pod.mask = "32";
-	interface.device = interface.name = DEVICE;
+	interface.device = interface.name = GUEST_DEVICE;
 	interface.hwaddr = GUEST_MAC;
 	interface.mtu = GUEST_MTU;
 	interface.ipaddresses = (Types__IPAddress *[]){ &own, &pod };
@@ -48,7 +46,7 @@ static void set_route(struct batch *batch)
 
 	route.gateway = GATEWAY_ADDRESS;
 	route.source = GUEST_ADDRESS;
-	route.device = DEVICE;
+	route.device = GUEST_DEVICE;
 	routes.routes = (Types__Route *[]){ &route };
 	routes.n_routes = 1;
 	request.routes = &routes;
@@ -64,7 +62,7 @@ static void set_neighbour(struct batch *batch)
 
 	address.address = GATEWAY_ADDRESS;
 	gateway.toipaddress = &address;
-	gateway.device = DEVICE;
+	gateway.device = GUEST_DEVICE;
 	gateway.lladdr = GATEWAY_MAC;
 	neighbours.arpneighbors = (Types__ARPNeighbor *[]){ &gateway };
 	neighbours.n_arpneighbors = 1;
@@ -74,8 +72,7 @@ static void set_neighbour(struct batch *batch)
 
 static void create_sandbox(struct batch *batch, const struct setup *setup)
 {
-	/* The size is the one that CRI gives a pod under runc. */
-	char *options[] = { "noexec", "nosuid", "nodev", "mode=1777", "size=65536k" };
+	char *options[] = { GUEST_SHM_OPTIONS };
 	Grpc__CreateSandboxRequest request = GRPC__CREATE_SANDBOX_REQUEST__INIT;
 	Grpc__Storage shm = GRPC__STORAGE__INIT;
 
@@ -114,4 +111,10 @@ void setup_guest(struct batch *batch, const struct setup *setup)
 	quota.pids = setup->pids_quota;
 	if (quota.pids || setup->restored)
 		batch_add(batch, "SetPidsQuota", &quota);
+}
+
+void setup_rehearse(struct batch *batch)
+{
+	reseed(batch);
+	batch_add(batch, "Rehearse", NULL);
 }

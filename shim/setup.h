@@ -4,8 +4,6 @@
 #include "lib/guest.h"
 #include "shim/guest.h"
 
-#define GUEST_SHM GUEST_MOUNTS "/sandbox/shm"
-
 struct setup {
 	const char *sandbox_id, *hostname;
 	const char *pod_address;   /* may be empty */
@@ -15,3 +13,8 @@ struct setup {
 };
 
 void setup_guest(struct batch *batch, const struct setup *setup);
+/*
+ * For a clone that has no pod yet, once vmm_add_stand_in() has succeeded. No other call, and no
+ * image, may follow until the batch has ended. If it fails, the VM is not to be used.
+ */
+void setup_rehearse(struct batch *batch);

@@ -4,6 +4,7 @@
  */
 #include "agent/activity/activity.h"
 
+#include "agent/activity/places.h"
 #include "agent/activity/queue.h"
 #include "agent/activity/sources.h"
 #include "agent/service.h"
@@ -119,6 +120,12 @@ void activity_restore(bool is_fork)
 		return;
 	execs_discard();
 	changes_discard();
+}
+
+void activity_reset(void)
+{
+	activity_restore(true);
+	places_forget();
 }
 
 int activity_setup(struct error *err)

@@ -14,3 +14,5 @@ void activity_note_container(const char *id, int cgroup_fd);
 void activity_note_volume(const char *path);
 /* After a restore. A fork leaves what happened before the snapshot to its source. */
 void activity_restore(bool is_fork);
+/* After a rehearsal: as if nothing had happened, and nobody had asked. */
+void activity_reset(void);

@@ -127,3 +127,10 @@ void places_report_rename(const char *volume, const char *from, const char *to, 
 	else if (!is_copy(to))
 		add(REPORT_KIND(CREATED), target, "", pid);
 }
+
+void places_forget(void)
+{
+	for (size_t i = 0; i < COPIES; i++)
+		if (copies[i].path)
+			free(take_ptr(&copies[i].path));
+}

@@ -9,3 +9,5 @@
 void places_report(const char *volume, Sunaba__Agent__V1__Report__Kind kind, const char *path,
 		   uint32_t pid);
 void places_report_rename(const char *volume, const char *from, const char *to, uint32_t pid);
+/* Forgets which files were copied up, since their inodes will be used again. */
+void places_forget(void);
