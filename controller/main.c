@@ -78,7 +78,7 @@ int main(int argc, char **argv)
 		.link_port = 8443,
 		.health_port = 8081,
 		.overhead_memory_mib = 320, /* docs/overhead.md derives it */
-		.overhead_cpu_millis = 100,
+		.overhead_cpu_millis = 10,
 		.intermediate_minutes = 3 * 24 * 60,
 	};
 	const char *host_path_prefixes = "";

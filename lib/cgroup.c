@@ -5,11 +5,13 @@
 #include "lib/text.h"
 
 #include <linux/magic.h>
+#include <poll.h>
 #include <sys/vfs.h>
 
+#define POLL_MS 20
 #define SCOPE_SUFFIX ".scope"
 
-typedef int hierarchy_fn(int hierarchy, const char *path, struct error *err);
+typedef int hierarchy_fn(int hierarchy, const char *path, pid_t pid, struct error *err);
 
 static bool has_type(int fd, long type)
 {
@@ -18,7 +20,8 @@ static bool has_type(int fd, long type)
 	return fstatfs(fd, &fs) == 0 && fs.f_type == type;
 }
 
-static int for_each_hierarchy(const struct cgroup *cgroup, hierarchy_fn *fn, struct error *err)
+static int for_each_hierarchy(const struct cgroup *cgroup, hierarchy_fn *fn, pid_t pid,
+			      struct error *err)
 {
 	auto_with(closedir) DIR *dir = fs_open_dir(AT_FDCWD, cgroup->mount);
 	const char *path = cgroup->path + strspn(cgroup->path, "/");
@@ -28,11 +31,11 @@ static int for_each_hierarchy(const struct cgroup *cgroup, hierarchy_fn *fn, str
 	if (!dir)
 		return error_set(err, errno, "open %s", cgroup->mount);
 	if (has_type(dirfd(dir), CGROUP2_SUPER_MAGIC))
-		return fn(dirfd(dir), path, err);
+		return fn(dirfd(dir), path, pid, err);
 	while ((entry = fs_next(dir))) {
 		auto_close int fd = openat(dirfd(dir), entry->d_name,
 					   O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-		int r = has_type(fd, CGROUP_SUPER_MAGIC) ? fn(fd, path, err) : 0;
+		int r = has_type(fd, CGROUP_SUPER_MAGIC) ? fn(fd, path, pid, err) : 0;
 
 		if (r < 0)
 			return r;
@@ -61,7 +64,7 @@ static int inherit_cpuset(int leaf, struct error *err)
 }
 
 /* Returns 1 if it entered, and 0 if the parent is not in this hierarchy. */
-static int enter(int hierarchy, const char *path, struct error *err)
+static int enter(int hierarchy, const char *path, UNUSED pid_t pid, struct error *err)
 {
 	bool v1 = has_type(hierarchy, CGROUP_SUPER_MAGIC);
 	auto_close int leaf = -1;
@@ -104,13 +107,33 @@ int cgroup_enter(const struct cgroup *cgroup, struct error *err)
 
 	/* The scope may be an earlier process's, and under v1 it is in only some hierarchies. */
 	if (r == 0)
-		r = for_each_hierarchy(cgroup, enter, err);
+		r = for_each_hierarchy(cgroup, enter, 0, err);
 	if (r == 0)
 		r = error_msg(err, ENOENT, "its parent does not exist");
 	return r < 0 ? error_wrap(err, r, "enter cgroup %s", cgroup->path) : 0;
 }
 
-static int remove_leaf(int hierarchy, const char *path, struct error *err)
+static int admit(int hierarchy, const char *path, pid_t pid, struct error *err)
+{
+	auto_close int leaf = openat(hierarchy, path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	char number[16];
+
+	if (leaf < 0)
+		return errno == ENOENT ? 0 : error_set(err, errno, "open it");
+	text_print(number, sizeof(number), "%d", pid);
+	return fs_set(leaf, "cgroup.procs", number, err) ?: 1;
+}
+
+int cgroup_admit(const struct cgroup *cgroup, pid_t pid, struct error *err)
+{
+	int r = for_each_hierarchy(cgroup, admit, pid, err);
+
+	if (r == 0)
+		r = error_msg(err, ENOENT, "it does not exist");
+	return r < 0 ? error_wrap(err, r, "move process %d to cgroup %s", pid, cgroup->path) : 0;
+}
+
+static int remove_leaf(int hierarchy, const char *path, UNUSED pid_t pid, struct error *err)
 {
 	if (unlinkat(hierarchy, path, AT_REMOVEDIR) < 0 && errno != ENOENT)
 		return error_set(err, errno, "remove cgroup %s", path);
@@ -119,7 +142,18 @@ static int remove_leaf(int hierarchy, const char *path, struct error *err)
 
 int cgroup_remove(const struct cgroup *cgroup, struct error *err)
 {
-	return for_each_hierarchy(cgroup, remove_leaf, err);
+	return for_each_hierarchy(cgroup, remove_leaf, 0, err);
+}
+
+int cgroup_remove_soon(const struct cgroup *cgroup, unsigned wait_ms, struct error *err)
+{
+	int r = cgroup_remove(cgroup, err);
+
+	for (unsigned waited = 0; r == -EBUSY && waited < wait_ms; waited += POLL_MS) {
+		poll(NULL, 0, POLL_MS);
+		r = cgroup_remove(cgroup, err);
+	}
+	return r;
 }
 
 /* systemd nests a-b.slice inside a.slice. */

@@ -13,7 +13,11 @@
 
 #define RUN_ROOT "/run/sunaba"
 #define NODE_SOCKET RUN_ROOT "/node.sock"
+#define SPARES_SOCKET RUN_ROOT "/spares.sock"
 #define SHIMS_DIRECTORY RUN_ROOT "/shims"
+
+/* Below the root of the cgroups. */
+#define SPARES_CGROUP "/sunaba-spares"
 
 #define SHIM_NAME "containerd-shim-kata-sunaba-v2"
 /* The one file in each entry of IMAGES_DIRECTORY. */

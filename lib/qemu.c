@@ -105,7 +105,8 @@ static void on_event(void *ctx, const char *name, const json_t *data)
 
 	if (text_equal(status, "completed") && vmm->phase == RESTORING) {
 		vmm->phase = RUNNING;
-		qmp_execute(vmm->monitor, "cont", json_object(), -1);
+		if (!vmm->stopped)
+			vmm_continue(vmm);
 	} else if (text_equal(status, "completed") && vmm->phase == SAVING) {
 		vmm->phase = SAVED;
 		qmp_execute(vmm->monitor, "quit", json_object(), -1);
@@ -395,6 +396,32 @@ void vmm_add_disk(struct vmm *vmm, int fd, unsigned lun, bool writable)
 			    json_pack("{ss ss ss si si ss}", "driver", "scsi-hd", "bus", "images.0",
 				      "drive", name, "scsi-id", 0, "lun", lun, "werror", "report"),
 			    -1);
+}
+
+bool vmm_is_loaded(const struct vmm *vmm)
+{
+	return vmm->phase != RESTORING;
+}
+
+void vmm_stop(struct vmm *vmm)
+{
+	vmm->stopped = true;
+	qmp_execute(vmm->monitor, "stop", json_object(), -1);
+}
+
+void vmm_continue(struct vmm *vmm)
+{
+	vmm->stopped = false;
+	qmp_execute(vmm->monitor, "cont", json_object(), -1);
+}
+
+int vmm_move(struct vmm *vmm, const struct cgroup *cgroup, struct error *err)
+{
+	int r = cgroup_admit(cgroup, vmm_pid(vmm), err);
+
+	if (r == 0 && vmm->file_server)
+		r = cgroup_admit(cgroup, virtiofs_pid(vmm->file_server), err);
+	return r;
 }
 
 bool vmm_busy(const struct vmm *vmm)

@@ -231,9 +231,3 @@ void vmm_save_free(struct vmm_save *save)
 	save->vmm->save = NULL;
 	free(save);
 }
-
-void vmm_continue(struct vmm *vmm)
-{
-	vmm->stopped = false;
-	qmp_execute(vmm->monitor, "cont", json_object(), -1);
-}

@@ -23,7 +23,7 @@ struct vmm {
 	int memory; /* the file that it maps */
 	enum phase phase;
 	bool has_first_disk, has_all_devices;
-	bool stopped;	     /* by a save */
+	bool stopped;	     /* by a save, or vmm_stop() */
 	struct timer *retry; /* of a write that found the node's disk full */
 	struct vmm_save *save;
 	unsigned n_targets; /* ever given to a save */

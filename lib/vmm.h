@@ -65,6 +65,12 @@ void vmm_add_stand_in(struct vmm *vmm, void (*done)(void *ctx, const struct erro
 		      void *ctx);
 /* By now it has the disks and the shared files that it had when it was saved. */
 void vmm_restore(struct vmm *vmm);
+bool vmm_is_loaded(const struct vmm *vmm);
+/* Until vmm_continue(). Before vmm_restore(), it keeps the guest from running at all. */
+void vmm_stop(struct vmm *vmm);
+void vmm_continue(struct vmm *vmm);
+/* As cgroup_admit(), for its processes. The memory that they have touched stays charged to the old cgroup. */
+int vmm_move(struct vmm *vmm, const struct cgroup *cgroup, struct error *err);
 bool vmm_busy(const struct vmm *vmm);
 /* NULL unless the machine shares files, and once the server has died, which ends the VM. */
 struct virtiofs *vmm_file_server(const struct vmm *vmm);

@@ -29,7 +29,5 @@ int vmm_save_begin(struct vmm *vmm, const struct vmm_save_config *config, struct
 		   struct error *err);
 /* Stops the guest, and completes the files. Nothing may be on its way to the serial ports. */
 void vmm_save_finish(struct vmm_save *save);
-/* Before the VMM is freed. A guest that has been stopped stays so. */
+/* Before the VMM is freed. A guest that has been stopped stays so, until vmm_continue(). */
 void vmm_save_free(struct vmm_save *save);
-/* Lets it run again. */
-void vmm_continue(struct vmm *vmm);

@@ -31,6 +31,7 @@
 #include "node/runtime.h"
 #include "node/shims.h"
 #include "node/snapshot/snapshots.h"
+#include "node/spares.h"
 #include "node/template.h"
 #include "node/uplink.h"
 #include "node/usage/usage.h"
@@ -110,6 +111,8 @@ static struct scribe_config scribe = { .max_mib = 1024, .max_days = 30 };
 
 static struct usage_config usage = { .days = 400 };
 
+static struct spares_config spares = { SPARES_SOCKET, .most = 2, .lifetime_ms = 10 * 60 * 1000 };
+
 static const struct flag flags[] = {
 	{ "accelerator", "kvm, or emulated, which is no security boundary", .text = &accelerator },
 	{ "controller-host", "name of the controller's Service", .text = &uplink.host },
@@ -122,6 +125,7 @@ static const struct flag flags[] = {
 	  .text = &gates.upstream_proxy },
 	{ "proxy-workers", "how many proxy processes to run; 0 goes by the CPUs",
 	  .number = &gates.workers },
+	{ "spare-vms", "the most VMs that are kept ready for later pods", .number = &spares.most },
 	{ "audit-mib", "the most that the audit store keeps", .number = &scribe.max_mib },
 	{ "audit-days", "the longest that it keeps a record", .number = &scribe.max_days },
 	{ "audit-to-stdout", "also print each audit record", .toggle = &scribe.to_stdout },
@@ -273,6 +277,7 @@ static int serve(struct error *err)
 	    (r = runtime_start(&runtime, err)) < 0 ||
 	    (!host_is_retired() && (r = collector_start(err)) < 0) ||
 	    (r = usage_start(&usage, err)) < 0 || (r = shims_start(uplink_send_applied, err)) < 0 ||
+	    (!host_is_retired() && (r = spares_start(&spares, err)) < 0) ||
 	    (r = lines_start(&lines, err)) < 0 ||
 	    (r = desk_start(DESK_PORT, desk_context, err)) < 0 ||
 	    (r = uplink_start(&uplink, err)) < 0)
@@ -283,6 +288,7 @@ static int serve(struct error *err)
 	loop_run();
 	lines_stop();
 	usage_stop();
+	spares_stop();
 	shims_stop();
 	journals_stop();
 	gates_stop();

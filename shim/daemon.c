@@ -128,19 +128,25 @@ static void on_client(UNUSED void *ctx, int fd)
 	take_ptr(&client);
 }
 
+struct pod *daemon_pod(void)
+{
+	return &shim.tasks.pod;
+}
+
 int daemon_run(const struct daemon_config *config, struct error *err)
 {
+	struct pod *pod = daemon_pod();
 	struct client *client;
 	int r = events_init(getenv("TTRPC_ADDRESS"), config->containerd_namespace, err);
 
 	if (r < 0)
 		return r;
-	shim.tasks.pod = (struct pod){ .name = config->name,
-				       .id = config->sandbox_id,
-				       .started = on_pod_started,
-				       .expired = on_pod_expired,
-				       .stopped = on_pod_stopped,
-				       .line = on_line };
+	pod->name = config->name;
+	pod->id = config->sandbox_id;
+	pod->started = on_pod_started;
+	pod->expired = on_pod_expired;
+	pod->stopped = on_pod_stopped;
+	pod->line = on_line;
 	shim.tasks.shut_down = leave;
 	shim.socket_path = config->socket_path;
 

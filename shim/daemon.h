@@ -9,4 +9,6 @@ struct daemon_config {
 	int listener;
 };
 
+/* A shim that stands by gives it a spare VM, before it runs. */
+struct pod *daemon_pod(void);
 int daemon_run(const struct daemon_config *config, struct error *err);

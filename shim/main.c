@@ -1,7 +1,7 @@
 /*
  * containerd-shim-kata-sunaba-v2, as containerd runs it: with "start" for each container, to learn
  * the address of the pod's one daemon, and with "delete" after each, however it ended. From 2.0 it
- * also asks with "-info" what the runtime can do.
+ * also asks with "-info" what the runtime can do. Shims run it too, to stand by (standby.h).
  */
 #include "lib/fs.h"
 #include "lib/listener.h"
@@ -17,14 +17,13 @@
 #include "shim/daemon.h"
 #include "shim/footprint.h"
 #include "shim/process.h"
+#include "shim/standby.h"
 
-#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 
 /* containerd gives `delete` five seconds. */
 #define DELETE_WAIT_MS 2000
-#define DELETE_POLL_MS 20
 
 struct invocation {
 	const char *action, *containerd_namespace, *id;
@@ -119,25 +118,18 @@ static bool is_sandbox(const struct invocation *invocation)
 	return text_equal(invocation->id, invocation->sandbox_id);
 }
 
-static _Noreturn void become_daemon(const struct invocation *invocation, int listener)
+static _Noreturn void serve(const struct invocation *invocation, int listener, int log)
 {
 	struct daemon_config config = { invocation->name, invocation->sandbox_id,
 					invocation->containerd_namespace, invocation->socket_path,
 					listener };
 	const char *pod = bundle_cri(invocation->config, "sandbox-name");
 	const char *tenant = bundle_cri(invocation->config, "sandbox-namespace");
-	int null = open("/dev/null", O_RDWR | O_CLOEXEC);
 	char name[320];
 	struct error err;
 
-	/* Nobody reads the log while containerd is down, so it must drop lines and never block. */
 	text_print(name, sizeof(name), "shim %s/%s", tenant ? tenant : "", pod ? pod : "");
-	log_open(name, open("log", O_RDWR | O_NONBLOCK | O_CLOEXEC), invocation->debug);
-	/* containerd waits for both output pipes to close. */
-	for (int fd = 0; fd <= STDERR_FILENO; fd++)
-		dup2(null, fd);
-	close(null);
-	setsid();
+	log_open(name, log, invocation->debug);
 	if (chdir("/") < 0)
 		error_set(&err, errno, "leave the bundle");
 	else if (daemon_run(&config, &err) == 0)
@@ -145,6 +137,55 @@ static _Noreturn void become_daemon(const struct invocation *invocation, int lis
 	log_error("%s", err.message);
 	unlink(invocation->socket_path);
 	exit(EXIT_FAILURE);
+}
+
+static bool hand_over(const struct invocation *invocation, int listener, int log)
+{
+	auto_close int bundle = open(".", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	auto_json json_t *terms = json_pack(
+		"{ss ss ss sb}", "namespace", invocation->containerd_namespace, "id",
+		invocation->id, "events", getenv("TTRPC_ADDRESS"), "debug", invocation->debug);
+
+	return terms && bundle >= 0 && log >= 0 &&
+	       standby_hand_over(bundle_cri(invocation->config, "sandbox-uid"),
+				 &(struct handover){ terms, { listener, bundle, log } });
+}
+
+static _Noreturn void become_daemon(const struct invocation *invocation, int listener)
+{
+	/* Nobody reads the log while containerd is down, so it must drop lines and never block. */
+	int log = open("log", O_RDWR | O_NONBLOCK | O_CLOEXEC);
+	int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+
+	/* containerd waits for both output pipes to close. */
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		dup2(null, fd);
+	close(null);
+	setsid();
+	if (hand_over(invocation, listener, log))
+		exit(EXIT_SUCCESS);
+	serve(invocation, listener, log);
+}
+
+static int run_standby(int argc, char **argv, struct invocation *invocation, struct error *err)
+{
+	static struct handover given;
+	int r;
+
+	if (!standby_run(argc, argv, daemon_pod(), &given))
+		return 0;
+	invocation->containerd_namespace = json_text(given.terms, "namespace");
+	invocation->id = json_text(given.terms, "id");
+	invocation->debug = json_flag(given.terms, "debug");
+	if (fchdir(given.fds[HANDOVER_BUNDLE]) < 0 ||
+	    setenv("TTRPC_ADDRESS", json_text(given.terms, "events") ?: "", 1) < 0)
+		return error_set(err, errno, "take over the pod");
+	close_fd(&given.fds[HANDOVER_BUNDLE]);
+	r = find_pod(invocation, err);
+	if (r < 0)
+		return r;
+	standby_set_title(argc, argv, invocation->containerd_namespace, invocation->id);
+	serve(invocation, given.fds[HANDOVER_LISTENER], given.fds[HANDOVER_LOG]);
 }
 
 static int spawn_daemon(const struct invocation *invocation, struct error *err)
@@ -192,13 +233,8 @@ static int remove_pod(const struct invocation *invocation, struct error *err)
 	r = footprint_init(&footprint, invocation->name, invocation->config, err);
 	if (r < 0)
 		return r;
-	for (int waited = 0; waited < DELETE_WAIT_MS; waited += DELETE_POLL_MS) {
-		r = footprint_remove(&footprint, err);
-		if (r != -EBUSY)
-			break;
-		poll(NULL, 0, DELETE_POLL_MS);
-	}
-	return r;
+	cgroup_remove_soon(&footprint.cgroup, DELETE_WAIT_MS, NULL);
+	return footprint_remove(&footprint, err);
 }
 
 /* The answer counts only if the task had not been deleted in order. */
@@ -247,6 +283,8 @@ int main(int argc, char **argv)
 		r = run_start(&invocation, &err);
 	else if (text_equal(invocation.action, "delete"))
 		r = run_delete(&invocation, &err);
+	else if (text_equal(invocation.action, STANDBY_ACTION))
+		r = run_standby(argc, argv, &invocation, &err);
 	else if (text_equal(invocation.action, "-info"))
 		r = run_info(&err);
 	else

@@ -54,12 +54,9 @@ static int set_sysctls(struct error *err)
 	return 0;
 }
 
-static int configure_links(unsigned tap, uint32_t pod_ip, struct error *err)
+static int prepare_links(unsigned tap, struct error *err)
 {
-	static const uint8_t gateway_mac[] = { GATEWAY_MAC_BYTES },
-			     guest_mac[] = { GUEST_MAC_BYTES };
-	const struct netlink_link up = { .up = true },
-				  gateway = { .up = true, .mtu = GUEST_MTU, .mac = gateway_mac };
+	const struct netlink_link up = { .up = true };
 	const struct netlink_rule from_tap = { .priority = LOCAL_RULE_PRIORITY,
 					       .input_link = DATAPATH_TAP_NAME,
 					       .table = LOCAL_TABLE };
@@ -67,11 +64,6 @@ static int configure_links(unsigned tap, uint32_t pod_ip, struct error *err)
 						 .table = LOCAL_TABLE,
 						 .type = RTN_LOCAL,
 						 .scope = RT_SCOPE_HOST };
-	/* The guest owns the pod's address too, and that is where the inbound relay calls it. */
-	const struct netlink_route to_pod = { .destination = pod_ip,
-					      .prefix_length = 32,
-					      .link = tap,
-					      .gateway = GUEST_ADDRESS_HOST_ORDER };
 	auto_close int fd = -1;
 	int r = netlink_open(&fd, err);
 
@@ -81,6 +73,24 @@ static int configure_links(unsigned tap, uint32_t pod_ip, struct error *err)
 		r = netlink_add_rule(fd, &from_tap, err);
 	if (r == 0)
 		r = netlink_set_link(fd, NETLINK_LOOPBACK, &up, err);
+	return r ?: netlink_add_route(fd, &all_local, err);
+}
+
+static int raise_tap(const struct network *network, struct error *err)
+{
+	static const uint8_t gateway_mac[] = { GATEWAY_MAC_BYTES },
+			     guest_mac[] = { GUEST_MAC_BYTES };
+	const struct netlink_link gateway = { .up = true, .mtu = GUEST_MTU, .mac = gateway_mac };
+	unsigned tap = network->index;
+	/* The guest owns the pod's address too, and that is where the inbound relay calls it. */
+	const struct netlink_route to_pod = { .destination = network->pod_ip,
+					      .prefix_length = 32,
+					      .link = tap,
+					      .gateway = GUEST_ADDRESS_HOST_ORDER };
+	auto_close int fd = -1;
+	int r = netns_socket(network->fds[ATTACHMENT_TAP_NETNS], AF_NETLINK, SOCK_RAW,
+			     NETLINK_ROUTE, &fd, err);
+
 	if (r == 0)
 		r = netlink_set_link(fd, tap, &gateway, err);
 	if (r == 0)
@@ -88,9 +98,7 @@ static int configure_links(unsigned tap, uint32_t pod_ip, struct error *err)
 					err);
 	if (r == 0)
 		r = netlink_add_neighbour(fd, tap, GUEST_ADDRESS_HOST_ORDER, guest_mac, err);
-	if (r == 0)
-		r = netlink_add_route(fd, &all_local, err);
-	if (r == 0 && pod_ip)
+	if (r == 0 && network->pod_ip)
 		r = netlink_add_route(fd, &to_pod, err);
 	return r;
 }
@@ -120,7 +128,7 @@ static int furnish(void *ctx, struct error *err)
 	if (r == 0)
 		r = tap_open(DATAPATH_TAP_NAME, network->index, &network->tap, err);
 	if (r == 0)
-		r = configure_links(tap, network->pod_ip, err);
+		r = prepare_links(tap, err);
 	if (r == 0)
 		r = open_socket(tap, SOCK_STREAM, GATEWAY_ADDRESS_HOST_ORDER,
 				DATAPATH_LISTENER_PORT, &network->fds[ATTACHMENT_TCP], err);
@@ -150,7 +158,7 @@ static int find_pod_address(struct network *network, struct error *err)
 	return 0;
 }
 
-int network_new(const char *pod_netns_path, unsigned index, struct network **ret, struct error *err)
+int network_new(unsigned index, struct network **ret, struct error *err)
 {
 	auto_with(network_free) struct network *network = NULL;
 	int r;
@@ -164,13 +172,6 @@ int network_new(const char *pod_netns_path, unsigned index, struct network **ret
 	for (size_t i = 0; i < ATTACHMENT_FDS; i++)
 		network->fds[i] = -1;
 
-	network->fds[ATTACHMENT_POD_NETNS] = open(pod_netns_path, O_RDONLY | O_CLOEXEC);
-	if (network->fds[ATTACHMENT_POD_NETNS] < 0)
-		return error_set(err, errno, "open the pod's network namespace %s", pod_netns_path);
-	r = find_pod_address(network, err);
-	if (r < 0)
-		return error_wrap(err, r, "read the pod's network namespace %s", pod_netns_path);
-
 	r = netns_create(&network->fds[ATTACHMENT_TAP_NETNS], err);
 	if (r == 0)
 		r = netns_run(network->fds[ATTACHMENT_TAP_NETNS], furnish, network, err);
@@ -178,6 +179,20 @@ int network_new(const char *pod_netns_path, unsigned index, struct network **ret
 		return error_wrap(err, r, "set up the guest's network");
 	*ret = take_ptr(&network);
 	return 0;
+}
+
+int network_join(struct network *network, const char *pod_netns_path, struct error *err)
+{
+	int r;
+
+	network->fds[ATTACHMENT_POD_NETNS] = open(pod_netns_path, O_RDONLY | O_CLOEXEC);
+	if (network->fds[ATTACHMENT_POD_NETNS] < 0)
+		return error_set(err, errno, "open the pod's network namespace %s", pod_netns_path);
+	r = find_pod_address(network, err);
+	if (r < 0)
+		return error_wrap(err, r, "read the pod's network namespace %s", pod_netns_path);
+	r = raise_tap(network, err);
+	return r < 0 ? error_wrap(err, r, "set up the guest's network") : 0;
 }
 
 void network_free(struct network *network)

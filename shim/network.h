@@ -19,6 +19,7 @@ struct network {
  * The tap gets the given interface index, which must be unique on the node. Nothing is named or
  * mounted, so closing the descriptors removes it all.
  */
-int network_new(const char *pod_netns_path, unsigned index, struct network **ret,
-		struct error *err);
+int network_new(unsigned index, struct network **ret, struct error *err);
+/* Until this, the tap is down and the network is no pod's. */
+int network_join(struct network *network, const char *pod_netns_path, struct error *err);
 void network_free(struct network *network);

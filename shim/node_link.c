@@ -185,6 +185,7 @@ static int attach(struct node_link *link, struct error *err)
 			 link->network->fds, ATTACHMENT_FDS, on_attached, link);
 	if (r < 0)
 		return error_set(err, r, "attach");
+	stream_flush(channel_stream(link->channel));
 	error_msg(&link->trouble, EAGAIN,
 		  "the node daemon has no plan in force for this pod; see its log, and the "
 		  "controller's");

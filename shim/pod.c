@@ -14,13 +14,14 @@
  * volumes of the node's, containerd hears of the start before the restore, since only its
  * containers can say where this pod's volumes are.
  *
+ * A shim that stood by (standby.h) has the network and a stopped VM already. It asks the node all
+ * the same, and only continues that VM in place of the restore.
+ *
  * It stops by one path, whatever the cause and however far it got.
  */
 #include "shim/pod.h"
 
 #include "lib/clock.h"
-#include "lib/fs.h"
-#include "lib/hold.h"
 #include "lib/log.h"
 #include "shim/audit/commands.h"
 #include "shim/audit/lifecycle.h"
@@ -34,7 +35,9 @@
 #include "shim/settings.h"
 #include "shim/setup.h"
 #include "shim/share.h"
+#include "shim/spare.h"
 #include "shim/stages.h"
+#include "shim/standby.h"
 #include "shim/volumes.h"
 
 #define PLAN_WAIT_MS (60 * 1000)
@@ -49,6 +52,7 @@ static void finish(struct pod *pod)
 	snapshot_done(pod, pod->failure.code ? &pod->failure : &asked);
 	stages_stop(pod->failure.code ? &pod->failure : &asked);
 	presence_done(pod);
+	spare_discard(pod);
 	idle_free(take_ptr(&pod->idle));
 	lifetime_free(take_ptr(&pod->lifetime));
 	inbound_free(take_ptr(&pod->inbound));
@@ -61,8 +65,7 @@ static void finish(struct pod *pod)
 	if (footprint_remove(&pod->footprint, &err) < 0)
 		log_error("%s", err.message);
 	footprint_done(&pod->footprint);
-	while (pod->n_holds > 0)
-		close(pod->holds[--pod->n_holds]);
+	free(take_ptr(&pod->origin));
 	vm_done(&pod->vm);
 	batch_cancel(&pod->setup);
 	timer_stop(pod->timer);
@@ -76,6 +79,8 @@ static void finish(struct pod *pod)
 
 void pod_stop(struct pod *pod, const struct error *failure)
 {
+	if (pod->state == POD_NEW && pod->spare)
+		vmm_kill(pod->vmm, failure ?: &asked);
 	if (pod->state != POD_STARTING && pod->state != POD_RUNNING)
 		return;
 	pod->state = POD_STOPPING;
@@ -92,6 +97,10 @@ void pod_vmm_ended(void *ctx, const struct error *why)
 {
 	struct pod *pod = ctx;
 
+	if (pod->state == POD_NEW) {
+		spare_fail(pod, why);
+		return;
+	}
 	if (presence_vmm_ended(pod))
 		return;
 	if (pod->state != POD_STOPPING || pod->failure.code)
@@ -131,11 +140,15 @@ static void fail_setup(struct pod *pod, const struct error *why)
 	pod_stop(pod, &failure);
 }
 
-static void on_set_up(void *pod, const struct error *failure)
+static void on_set_up(void *ctx, const struct error *failure)
 {
+	struct pod *pod = ctx;
+
 	stage_end(pod, NULL, failure);
 	if (failure)
 		fail_setup(pod, failure);
+	else if (pod->origin && !settings_fixed_plan() && !settings_kata_guest())
+		standby_leave(pod, pod->origin, pod->restore);
 }
 
 void pod_log_answer(int64_t launched_ms)
@@ -181,7 +194,8 @@ static void on_guest_awake(void *ctx, UNUSED const void *response, const struct 
 	setup.pod_address = pod->network->pod_address;
 	pod->setup = (struct batch){ .guest = pod->guest, .done = on_set_up, .ctx = pod };
 	if (setup.restored) {
-		pod_log_answer(pod->launched_ms);
+		if (pod->launched_ms)
+			pod_log_answer(pod->launched_ms);
 		restore_greet(pod, &pod->setup);
 		lifetime_inherit(pod->lifetime);
 	}
@@ -200,7 +214,10 @@ static int load(struct pod *pod, struct error *err)
 	if (r < 0)
 		return r;
 	pod->loading = true;
-	vmm_restore(pod->vmm);
+	if (!pod->launched_ms)
+		vmm_continue(pod->vmm);
+	else
+		vmm_restore(pod->vmm);
 	guest_release(pod->guest);
 	return guest_call(pod->guest, "Check", NULL, GUEST_TIMEOUT_MS, on_guest_awake, pod, err);
 }
@@ -214,27 +231,16 @@ void pod_load_if_ready(struct pod *pod)
 		pod_stop(pod, &err);
 }
 
-static int keep(struct pod *pod, const char *directory, struct error *err)
-{
-	int r = hold_directory(directory, &pod->holds[pod->n_holds], err);
-
-	pod->n_holds += r == 0;
-	return r;
-}
-
-static int make_directory(struct pod *pod, struct error *err)
-{
-	return fs_make_dirs(AT_FDCWD, pod->footprint.directory, 0700, err)
-		       ?: keep(pod, pod->footprint.directory, err);
-}
-
 static int launch(struct pod *pod, enum vmm_origin origin, const char *directory, struct error *err)
 {
-	int r = keep(pod, pod->vm.machine.runtime_root, err);
+	int r;
 
-	pod->launched_ms = clock_monotonic_ms();
-	if (r < 0 || (r = vm_launch(pod, origin, directory, err)) < 0)
-		return r;
+	if (!pod->vmm) {
+		pod->launched_ms = clock_monotonic_ms();
+		r = vm_launch(pod, origin, directory, err);
+		if (r < 0)
+			return r;
+	}
 	node_link_set_runtime_root(pod->node, basename(pod->vm.machine.runtime_root));
 	if (!pod->restore || !pod->restore->needs_volumes)
 		return load(pod, err);
@@ -248,14 +254,13 @@ static int launch(struct pod *pod, enum vmm_origin origin, const char *directory
 /* Upstream Kata's guest boots instead, and takes only its shape and its disk from the template. */
 static int clone_template(struct pod *pod, const char *template, struct error *err)
 {
-	auto_free char *blank = text_format("%s/" TEMPLATE_DISK, template);
-	auto_free char *disk = text_format("%s/" TEMPLATE_DISK, pod->footprint.directory);
 	const char *kata_guest = settings_kata_guest();
+	int r = pod->vmm ? 0 : vm_copy_disk(pod, template, err);
 
-	if (!blank || !disk)
-		return error_oom(err);
-	return make_directory(pod, err) ?: fs_copy(AT_FDCWD, blank, AT_FDCWD, disk, 0600, err) ?:
-		launch(pod, kata_guest ? VMM_FOREIGN : VMM_CLONE, kata_guest ?: template, err);
+	/* A pod that was to continue a snapshot is no model for the next. */
+	if (!json_at(pod->plan, "restore"))
+		pod->origin = strdup(template);
+	return r ?: launch(pod, kata_guest ? VMM_FOREIGN : VMM_CLONE, kata_guest ?: template, err);
 }
 
 static void on_template(void *ctx, const char *directory, int *hold, const struct error *failure);
@@ -273,9 +278,12 @@ static int continue_snapshot(struct pod *pod, const char *directory, struct erro
 	if (settings_kata_guest())
 		return error_msg(err, ENOTSUP, "upstream Kata's guest cannot continue a snapshot");
 	stage_next(pod, "restore");
-	r = make_directory(pod, err) ?: restore_prepare(pod, directory, err);
+	spare_settle(pod, directory);
+	r = (pod->vmm ? 0 : vm_make_home(pod, err)) ?: restore_prepare(pod, directory, err);
 	if (r < 0)
 		return r;
+	if (!pod->restore->disks_only && !pod->restore->needs_volumes)
+		pod->origin = strdup(directory);
 	/* The template says what this node would run now. */
 	return pod->restore->disks_only ? fetch(pod, "template", on_template, err)
 					: launch(pod, VMM_SAVED, pod->footprint.directory, err);
@@ -315,7 +323,9 @@ static void on_template(void *ctx, const char *directory, int *hold, const struc
 	if (failure || pod->state != POD_STARTING)
 		return;
 	stage_next(pod, "restore");
-	pod->holds[pod->n_holds++] = take_fd(hold);
+	spare_settle(pod, directory);
+	if (!pod->vmm)
+		pod->vm.holds[pod->vm.n_holds++] = take_fd(hold);
 	if (use_template(pod, directory, &err) < 0)
 		pod_stop(pod, &err);
 }
@@ -403,14 +413,31 @@ static const char *held_snapshot(void *pod)
 static const struct node_link_handler node_handler = { on_plan, on_node_message, on_node_lost,
 						       held_snapshot };
 
-int pod_start(struct pod *pod, json_t *config, struct error *err)
+/* No two shims on a node have the same pid, so no two taps get the same index. */
+int pod_make_network(struct pod *pod, struct error *err)
+{
+	return pod->network ? 0 : network_new(FIRST_TAP_INDEX + getpid(), &pod->network, err);
+}
+
+static int take_footprint(struct pod *pod, struct error *err)
+{
+	__attribute__((cleanup(footprint_done))) struct footprint footprint = { 0 };
+
+	if (!pod->spare) {
+		footprint_done(&pod->footprint);
+		return footprint_init(&pod->footprint, pod->name, pod->config, err);
+	}
+	return footprint_init(&footprint, pod->name, pod->config, err)
+		       ?: spare_move_in(pod, &footprint, err);
+}
+
+static int begin(struct pod *pod, json_t *config, struct error *err)
 {
 	const char *netns = json_text(bundle_namespace(config, "network"), "path");
 	const char *uid = bundle_cri(config, "sandbox-uid");
+	struct error failure;
 	int r;
 
-	if (pod->state != POD_NEW)
-		return error_msg(err, EEXIST, "this shim has had its pod");
 	if (!netns)
 		return error_msg(err, EINVAL, "hostNetwork: a VM cannot share the node's network");
 	if (!bundle_namespace(config, "pid"))
@@ -434,17 +461,30 @@ int pod_start(struct pod *pod, json_t *config, struct error *err)
 	    !pod->idle)
 		return error_oom(err);
 	stage_next(pod, "attach");
-	/* No two shims on a node have the same pid, so no two taps get the same index. */
-	if ((r = presence_init(pod, err)) < 0 ||
-	    (r = footprint_init(&pod->footprint, pod->name, config, err)) < 0 ||
-	    (r = network_new(netns, FIRST_TAP_INDEX + getpid(), &pod->network, err)) < 0)
+	if ((r = presence_init(pod, err)) < 0 || (r = pod_make_network(pod, err)) < 0 ||
+	    (r = network_join(pod->network, netns, err)) < 0)
 		return r;
 	pod->node = node_link_new(uid, pod->network, &node_handler, pod);
 	if (!pod->node)
 		return error_oom(err);
 	pod->state = POD_STARTING;
 	timer_start(pod->timer, PLAN_WAIT_MS);
+	/* Moving a spare takes a grace period of the kernel's, in which the node can work. */
+	if (take_footprint(pod, &failure) < 0)
+		pod_stop(pod, &failure);
 	return 0;
+}
+
+int pod_start(struct pod *pod, json_t *config, struct error *err)
+{
+	int r;
+
+	if (pod->state != POD_NEW)
+		return error_msg(err, EEXIST, "this shim has had its pod");
+	r = begin(pod, config, err);
+	if (r < 0)
+		spare_discard(pod);
+	return r;
 }
 
 bool pod_is_settled(const struct pod *pod)

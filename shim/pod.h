@@ -44,6 +44,7 @@ struct pod {
 	struct footprint footprint;
 	struct network *network;
 	struct inbound *inbound;
+	struct spare *spare; /* until it is known whether that VM will do */
 
 	json_t *roster;
 	struct restore *restore; /* NULL unless it continues a snapshot */
@@ -62,15 +63,14 @@ struct pod {
 	struct batch setup;
 	struct timer *timer;
 	struct error failure;
-	int64_t launched_ms;
-	bool loading; /* the guest has yet to answer */
-	int holds[3];
-	size_t n_holds;
+	int64_t launched_ms; /* 0 if its VM was a spare */
+	bool loading;	     /* the guest has yet to answer */
+	char *origin;	     /* the directory that a spare for the next such pod would come from */
 };
 
 /* One of the callbacks follows, unless this fails, in which case nothing was started. */
 int pod_start(struct pod *pod, json_t *config, struct error *err);
-/* failure is NULL for an orderly stop. Does nothing unless the pod is starting or running. */
+/* failure is NULL for an orderly stop. Before the start it ends only a spare VM. */
 void pod_stop(struct pod *pod, const struct error *failure);
 
 /* Whether the guest has been set up and has all its images, so that a container may be created. */
@@ -78,6 +78,7 @@ bool pod_is_settled(const struct pod *pod);
 /* Lets an unloaded VM go on, if every container has brought its volumes. */
 void pod_load_if_ready(struct pod *pod);
 
+int pod_make_network(struct pod *pod, struct error *err);
 /* The callback of each of its VMMs. */
 void pod_vmm_ended(void *ctx, const struct error *why);
 void pod_log_answer(int64_t launched_ms);

@@ -18,7 +18,6 @@
 #include "shim/pod.h"
 
 #include <stdio.h>
-#include <sys/prctl.h>
 
 #define DRAFT "draft"
 
@@ -165,32 +164,12 @@ void presence_wake(struct pod *pod)
 
 /* ---- Leaving ---- */
 
-static int run_keeper(void *cgroup, struct error *err)
-{
-	int r = cgroup_enter(cgroup, err);
-
-	if (r < 0)
-		return r;
-	/* As an exec would, which is what child_spawn() waits for. */
-	close_range(0, ~0U, 0);
-	prctl(PR_SET_NAME, "sunaba-keeper");
-	for (;;)
-		pause();
-}
-
-static void on_keeper_exited(UNUSED void *ctx, UNUSED int status)
-{
-}
-
 /* systemd removes a scope that is empty, and kubelet then finds the pod's slice wanting. */
 static int keep_scope(struct pod *pod, struct error *err)
 {
 	if (!text_equal(strrchr(pod->footprint.cgroup.path, '.'), ".scope"))
 		return 0;
-	return child_spawn(&(struct child_spec){ .exec = run_keeper,
-						 .arg = &pod->footprint.cgroup,
-						 .exited = on_keeper_exited },
-			   &pod->presence.keeper, err);
+	return footprint_occupy(&pod->footprint, &pod->presence.keeper, err);
 }
 
 /* The VMM has the old files open, and the next one is started only once both are in place. */

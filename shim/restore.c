@@ -12,16 +12,20 @@
 
 #define NOTICE_VERSION 1
 
-static int load_record(struct restore *restore, int from, struct machine *ret, struct error *err)
+static int load_record(int from, json_t **ret_record, struct machine *ret, struct error *err)
 {
 	auto_buf struct buf text = { 0 };
+	auto_json json_t *record = NULL;
 	int r = fs_read(from, SNAPSHOT_RECORD, SNAPSHOT_MAX_JSON, &text, err);
 
 	if (r < 0)
 		return r;
-	restore->record = json_loadb((char *)text.data, text.len, 0, NULL);
-	r = record_parse(restore->record, ret, err);
-	return r < 0 ? error_wrap(err, r, SNAPSHOT_RECORD) : 0;
+	record = json_loadb((char *)text.data, text.len, 0, NULL);
+	r = record_parse(record, ret, err);
+	if (r < 0)
+		return error_wrap(err, r, SNAPSHOT_RECORD);
+	*ret_record = take_ptr(&record);
+	return 0;
 }
 
 /* An ephemeral container has no heir, and after a boot, a finished one has no work done. */
@@ -51,10 +55,8 @@ static int take_disk(struct pod *pod, int from, int to, const json_t *disk, stru
 	char name[32];
 	int fd, r;
 
-	if (text_equal(json_text(disk, "kind"), "volume")) {
-		pod->restore->needs_volumes = true;
+	if (text_equal(json_text(disk, "kind"), "volume"))
 		return vm_expect_disk(&pod->vm, -1, json_text(disk, "name"), err);
-	}
 	text_print(name, sizeof(name), SNAPSHOT_IMAGE_PREFIX "%u", pod->vm.n_disks + 1);
 	r = link_file(from, name, to, name, err);
 	if (r < 0)
@@ -64,15 +66,14 @@ static int take_disk(struct pod *pod, int from, int to, const json_t *disk, stru
 		      : vm_expect_disk(&pod->vm, fd, NULL, err);
 }
 
-static int take_memory(struct pod *pod, int from, int to, struct error *err)
+static int take_memory(struct pod *pod, int from, int to, const json_t *record, struct error *err)
 {
 	const json_t *disk;
 	size_t i;
 	int r = link_file(from, SNAPSHOT_MEMORY, to, TEMPLATE_MEMORY, err)
 			?: link_file(from, SNAPSHOT_STATE, to, TEMPLATE_STATE, err);
 
-	pod->restore->needs_volumes = pod->vm.machine.shares;
-	json_array_foreach(json_at(pod->restore->record, "disks"), i, disk)
+	json_array_foreach(json_at(record, "disks"), i, disk)
 		r = r ?: take_disk(pod, from, to, disk, err);
 	return r;
 }
@@ -86,26 +87,48 @@ static int make_blank(int to, const char *name, off_t size, struct error *err)
 	return 0;
 }
 
+/* With no record, only the disk. */
+static int link_vm(struct pod *pod, int from, const struct machine *saved, const json_t *record,
+		   struct error *err)
+{
+	auto_close int to = open(pod->footprint.directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	auto_free char *overlay = text_format("%s/" TEMPLATE_DISK, pod->footprint.directory);
+	int r = overlay ? 0 : error_oom(err);
+
+	pod->vm.has_base_disk = true;
+	pod->vm.machine = *saved;
+	if (r == 0 && record)
+		r = take_memory(pod, from, to, record, err);
+	return r ?: link_file(from, SNAPSHOT_DISK, to, VM_BASE_DISK, err)
+			    ?: qcow2_create(overlay, (uint64_t)saved->disk_mib << 20, err);
+}
+
+int restore_link_vm(struct pod *pod, const char *directory, struct error *err)
+{
+	auto_close int from = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	auto_json json_t *record = NULL;
+	struct machine saved;
+
+	return load_record(from, &record, &saved, err) ?: link_vm(pod, from, &saved, record, err);
+}
+
 static int take_files(struct pod *pod, const char *directory, struct error *err)
 {
 	auto_close int from = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	auto_close int to = open(pod->footprint.directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	auto_free char *overlay = text_format("%s/" TEMPLATE_DISK, pod->footprint.directory);
+	struct restore *restore = pod->restore;
 	struct machine saved;
-	int r = overlay ? load_record(pod->restore, from, &saved, err) : error_oom(err);
+	int r = load_record(from, &restore->record, &saved, err)
+			?: disk_images_inherit(pod, from, restore->record, err);
 
 	if (r < 0)
 		return r;
-	r = disk_images_inherit(pod, from, pod->restore->record, err);
-	if (r < 0)
-		return r;
-	pod->vm.has_base_disk = true;
-	if (!pod->restore->disks_only && saved.shares != json_flag(pod->plan, "vm", "shares"))
+	if (!restore->disks_only && saved.shares != json_flag(pod->plan, "vm", "shares"))
 		return error_msg(err, EINVAL, "only one of its pod and this one shares volumes");
-	pod->vm.machine = saved;
-	r = pod->restore->disks_only ? 0 : take_memory(pod, from, to, err);
-	return r ?: link_file(from, SNAPSHOT_DISK, to, VM_BASE_DISK, err)
-			    ?: qcow2_create(overlay, (uint64_t)saved.disk_mib << 20, err);
+	if (!pod->vmm)
+		r = link_vm(pod, from, &saved, restore->disks_only ? NULL : restore->record, err);
+	restore->needs_volumes =
+		!restore->disks_only && (saved.shares || vm_check_volumes(&pod->vm, NULL) < 0);
+	return r;
 }
 
 int restore_prepare(struct pod *pod, const char *directory, struct error *err)

@@ -16,8 +16,11 @@ struct restore {
 	bool committed;
 };
 
-/* Links the snapshot's files into the pod's directory, and sets pod->restore and pod->vm. */
+/* Links the snapshot's files into the pod's directory, unless a spare has, and sets pod->restore
+ * and pod->vm. */
 int restore_prepare(struct pod *pod, const char *directory, struct error *err);
+/* For a spare VM: only the files, and pod->vm. The snapshot has memory, and no volumes. */
+int restore_link_vm(struct pod *pod, const char *directory, struct error *err);
 /* For disks only, once the pod has this node's machine: the files of a VM that has yet to boot. */
 int restore_prepare_boot(struct pod *pod, struct error *err);
 

@@ -1,6 +1,7 @@
 #include "shim/vm.h"
 
 #include "lib/fs.h"
+#include "lib/hold.h"
 #include "lib/jail.h"
 #include "lib/paths.h"
 #include "lib/plan.h"
@@ -26,6 +27,30 @@ static void on_guest_broken(void *pod, const struct error *why)
 	pod_stop(pod, &failure);
 }
 
+int vm_hold(struct vm *vm, const char *directory, struct error *err)
+{
+	int r = hold_directory(directory, &vm->holds[vm->n_holds], err);
+
+	vm->n_holds += r == 0;
+	return r;
+}
+
+int vm_make_home(struct pod *pod, struct error *err)
+{
+	return fs_make_dirs(AT_FDCWD, pod->footprint.directory, 0700, err)
+		       ?: vm_hold(&pod->vm, pod->footprint.directory, err);
+}
+
+int vm_copy_disk(struct pod *pod, const char *template, struct error *err)
+{
+	auto_free char *blank = text_format("%s/" TEMPLATE_DISK, template);
+	auto_free char *disk = text_format("%s/" TEMPLATE_DISK, pod->footprint.directory);
+
+	if (!blank || !disk)
+		return error_oom(err);
+	return vm_make_home(pod, err) ?: fs_copy(AT_FDCWD, blank, AT_FDCWD, disk, 0600, err);
+}
+
 static int make_ports(struct pod *pod, struct error *err)
 {
 	auto_close int ours = -1, theirs = -1;
@@ -44,7 +69,7 @@ static int make_ports(struct pod *pod, struct error *err)
 }
 
 /* The plan may not know a claim's size yet. */
-static uint64_t largest_volume(const json_t *plan)
+uint64_t vm_largest_volume(const json_t *plan)
 {
 	json_int_t largest = 0;
 	const char *name;
@@ -75,8 +100,8 @@ int vm_launch(struct pod *pod, enum vmm_origin origin, const char *directory, st
 				     .vsock_address = FIRST_VSOCK_ADDRESS + getpid(),
 				     .disk = disk,
 				     .base_disk = pod->vm.has_base_disk ? base : NULL,
-				     .largest_volume =
-					     MAX(pod->vm.largest_volume, largest_volume(pod->plan)),
+				     .largest_volume = MAX(pod->vm.largest_volume,
+							   vm_largest_volume(pod->plan)),
 				     .ports = origin == VMM_FOREIGN ? NULL : pod->vm.ports,
 				     .tap = pod->network->tap,
 				     .uid = JAIL_POD_UIDS + getpid(),
@@ -89,7 +114,8 @@ int vm_launch(struct pod *pod, enum vmm_origin origin, const char *directory, st
 	if (!disk || !base)
 		return error_oom(err);
 	pod->vm.largest_volume = config.largest_volume;
-	if ((config.ports && !pod->guest && (r = make_ports(pod, err)) < 0) ||
+	if ((!pod->guest && (r = vm_hold(&pod->vm, pod->vm.machine.runtime_root, err)) < 0) ||
+	    (config.ports && !pod->guest && (r = make_ports(pod, err)) < 0) ||
 	    (r = vmm_start(&config, &pod->vmm, err)) < 0)
 		return r;
 	if (origin == VMM_FOREIGN)
@@ -114,6 +140,9 @@ void vm_done(struct vm *vm)
 		close_fd(&disk->fd);
 		close_fd(&disk->hold);
 	}
+	while (vm->n_holds > 0)
+		close(vm->holds[--vm->n_holds]);
+	*vm = (struct vm){ 0 };
 }
 
 void vm_set_oom_score(struct pod *pod, int score)

@@ -23,10 +23,21 @@ struct vm {
 			       */
 	struct vm_disk disks[VMM_MAX_LUN];
 	unsigned n_disks;
+	int holds[3]; /* of its template, its runtime root and the pod's directory */
+	size_t n_holds;
 };
 
 /* In the pod's directory, beside TEMPLATE_DISK: the snapshot's disk that it lies over. */
 #define VM_BASE_DISK "base"
+
+/* Keeps a directory from the collector, until vm_done(). */
+int vm_hold(struct vm *vm, const char *directory, struct error *err);
+/* Makes the pod's directory, and holds it. */
+int vm_make_home(struct pod *pod, struct error *err);
+/* The same, with a copy of the template's empty disk in it. */
+int vm_copy_disk(struct pod *pod, const char *template, struct error *err);
+/* In bytes, of the plan's disk images. */
+uint64_t vm_largest_volume(const json_t *plan);
 
 /* Sets pod->vmm, and the first time pod->guest. The pod's directory has its disk. */
 int vm_launch(struct pod *pod, enum vmm_origin origin, const char *directory, struct error *err);

@@ -10,6 +10,7 @@
 #include "node/host/kernel.h"
 #include "node/install.h"
 #include "node/runtime.h"
+#include "node/spares.h"
 
 #include <limits.h>
 
@@ -136,6 +137,7 @@ static void step(UNUSED void *ctx)
 	if (host.retiring) {
 		/* Running shims hold their runtime roots themselves. */
 		collector_stop();
+		spares_stop();
 		install_release();
 	} else if (host.retirement) {
 		come_back();

@@ -15,6 +15,7 @@
 
 #include <stdio.h>
 
+#define SPARES_END_MS 10000
 #define HANDLER_STAYS "containerd's handler " RUNTIME_CLASS " is not Sunaba's to remove, and stays"
 
 /* A shim listens from its start to its end. A process's name, which any pod can take, is no proof.
@@ -91,14 +92,22 @@ static int remove_files(const char *pins, struct error *err)
 	return r ?: fs_remove_tree(AT_FDCWD, pins, err) ?: empty_run_root(err);
 }
 
-static int remove_cgroup(struct error *err)
+/* The spares have only just been told to end. */
+static int remove_spares_cgroup(struct error *err)
+{
+	const struct cgroup spares = { snapshot_settings.cgroup_mount, SPARES_CGROUP };
+
+	return spares.mount ? cgroup_remove_soon(&spares, SPARES_END_MS, err) : 0;
+}
+
+static int remove_cgroups(struct error *err)
 {
 	const struct cgroup builders = { snapshot_settings.cgroup_mount, BUILDERS_CGROUP };
 	int r = builders.mount ? cgroup_remove(&builders, err) : 0;
 
 	if (r == -EBUSY)
 		return error_msg(err, r, "a template, an image or a snapshot is still being made");
-	return r;
+	return r ?: remove_spares_cgroup(err);
 }
 
 int retire_job(const json_t *input, json_t *result, struct error *err)
@@ -111,7 +120,7 @@ int retire_job(const json_t *input, json_t *result, struct error *err)
 
 	if (!pod || !pins)
 		return error_msg(err, EINVAL, "the job needs a pod and a pinDirectory");
-	if ((r = refuse_under_shims(err)) < 0 || (r = remove_cgroup(err)) < 0 ||
+	if ((r = refuse_under_shims(err)) < 0 || (r = remove_cgroups(err)) < 0 ||
 	    (r = journal_open(&journal, err)) < 0 ||
 	    (r = edit_write(RETIRED_FILE, pod, 0600, err)) < 0)
 		return r;

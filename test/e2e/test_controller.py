@@ -88,7 +88,7 @@ def test_sandbox_gets_a_pod_with_safe_defaults(ns):
     pod = pod_of(ns, "my-sandbox")
     assert pod["spec"]["runtimeClassName"] == "kata-sunaba"
     assert pod["spec"]["automountServiceAccountToken"] is False
-    assert pod["spec"]["overhead"] == {"cpu": "100m", "memory": "320Mi"}
+    assert pod["spec"]["overhead"] == {"cpu": "10m", "memory": "320Mi"}
     assert pod["spec"]["nodeSelector"]["sunaba.dev/ready"] == "true"
     assert pod["metadata"]["labels"]["agents.x-k8s.io/sandbox-name-hash"] == "374de8f5"
     ns.wait_for("sandbox", "my-sandbox", "PodScheduled", "False", "Unschedulable")

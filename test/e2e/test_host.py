@@ -101,7 +101,7 @@ def test_a_restored_node_stays_so_until_the_uninstall_is_called_off(cluster):
         ours = [f"/var/lib/sunaba/{name}" for name in ("bin", "templates", "images", "pods")]
         ours += ["/run/sunaba/node.sock", "/sys/fs/bpf/sunaba"]
         cgroups = cluster.node.path("/sys/fs/cgroup")
-        found = [*cgroups.glob("sunaba-builders"), *cgroups.glob("*/sunaba-builders")]
+        found = [*cgroups.glob("sunaba-*s"), *cgroups.glob("*/sunaba-*s")]  # builders, spares
         return found + [path for path in ours if cluster.node.path(path).exists()]
 
     def log():

@@ -7,6 +7,7 @@ import os
 import re
 from collections import Counter
 
+from harness import spares
 from harness.commands import eventually, run
 from harness.node import link_target
 
@@ -18,6 +19,7 @@ DIRECTORIES = (
     "/var/lib/sunaba",
 )
 RECORDS = ("/var/lib/sunaba/audit", "/var/lib/sunaba/usage")
+SPARES = "/sunaba-spares"  # the cgroup comes with the first, and stays
 DESCRIPTOR_HOLDERS = ("containerd", "sunaba-node", "sunaba-proxy")
 UUID = re.compile(r"[0-9a-f]{8}([-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}")
 OTHER_ID = re.compile(r"(?<=/sunaba-system_)[^_]+|(?<=api-access-)\w+|[0-9a-f]{8,}|\d{2,}")
@@ -50,7 +52,9 @@ def _network_namespaces(node):
 
 def _cgroups(node):
     top = str(node.path("/sys/fs/cgroup"))
-    return [folder.removeprefix(top) for folder, _, _ in os.walk(top)]
+    return [
+        folder.removeprefix(top) for folder, _, _ in os.walk(top) if not folder.endswith(SPARES)
+    ]
 
 
 def _bpftool(*args):
@@ -107,7 +111,8 @@ KINDS = {
 
 
 def census(node):
-    """How many there are of each (kind, entry)."""
+    """How many there are of each (kind, entry), once the spare VMs have been ended."""
+    spares.end_all(node)
     return Counter(
         (kind, OTHER_ID.sub("#", UUID.sub("#", each)))
         for kind, find in KINDS.items()

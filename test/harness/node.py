@@ -86,8 +86,8 @@ class Node:
         assert not errors
         return [Path(line) for line in search.stdout.splitlines()]
 
-    def kill(self, pid, name="KILL"):
-        run("busybox", "kill", f"-{name}", pid)
+    def kill(self, pid, name="KILL", **options):
+        run("busybox", "kill", f"-{name}", pid, **options)
 
     def daemon(self, program):
         """The one long-lived process of that program, once there is one."""

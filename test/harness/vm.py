@@ -50,7 +50,8 @@ def found_in_memory(process, *texts):
 
 
 def _sandbox_id(shim):
-    return shim.argv[shim.argv.index("-id") + 1]
+    """None for one that stands by with a spare VM."""
+    return shim.argv[shim.argv.index("-id") + 1] if "-id" in shim.argv else None
 
 
 def shims_of(node, uid):

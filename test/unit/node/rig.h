@@ -141,7 +141,8 @@ static inline struct network *rig_network(unsigned index)
 {
 	struct network *network = NULL;
 
-	must(network_new(RIG_OWN_NETNS, index, &network, &rig_error));
+	must(network_new(index, &network, &rig_error));
+	must(network_join(network, RIG_OWN_NETNS, &rig_error));
 	return network;
 }
 

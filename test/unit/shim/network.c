@@ -48,10 +48,12 @@ static void bad_arguments_are_named(UNUSED void **state)
 	struct network *network = NULL;
 
 	rig_require();
-	assert_int_equal(network_new(RIG_OWN_NETNS, NETLINK_LOOPBACK, &network, NULL), -EINVAL);
-	assert_int_equal(network_new("/run/missing", 2, &network, NULL), -ENOENT);
-	assert_int_equal(network_new("/dev/null", 2, &network, &rig_error), -EINVAL);
+	assert_int_equal(network_new(NETLINK_LOOPBACK, &network, NULL), -EINVAL);
+	must(network_new(2, &network, &rig_error));
+	assert_int_equal(network_join(network, "/run/missing", NULL), -ENOENT);
+	assert_int_equal(network_join(network, "/dev/null", &rig_error), -EINVAL);
 	assert_non_null(strstr(rig_error.message, "/dev/null"));
+	network_free(network);
 }
 
 int main(void)
