@@ -7,6 +7,7 @@
 #include "lib/loop.h"
 #include "lib/paths.h"
 #include "lib/text.h"
+#include "node/image.h"
 #include "node/snapshot/snapshots.h"
 #include "node/snapshot/sweep.h"
 #include "node/store.h"
@@ -172,6 +173,7 @@ int collect_job(const json_t *input, UNUSED json_t *result, struct error *err)
 	for (size_t i = 0; i < ARRAY_SIZE(policies); i++)
 		r = collect(&policies[i], err) ?: r;
 	remove_dead_sockets();
+	r = images_sync(IMAGES_DIRECTORY, err) ?: r;
 	return collect_runtimes(err) ?: r;
 }
 

@@ -1,4 +1,4 @@
-/* Removing what no pod uses any more. */
+/* Removing what no pod uses any more, and syncing the images that stay. */
 #pragma once
 
 #include "node/snapshot/task.h"

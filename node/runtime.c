@@ -6,12 +6,13 @@
 #include "lib/paths.h"
 #include "lib/plan.h"
 #include "node/host/host.h"
+#include "node/image.h"
 #include "node/job.h"
 
 #include <sys/sysinfo.h>
 
 #define PROBE_RETRY_MS (60 * 1000)
-#define IMAGE_VERSION 1
+#define IMAGE_VERSION 2
 
 static struct {
 	struct runtime_config config;
@@ -22,7 +23,9 @@ static struct {
 	struct store templates, images;
 } runtime = {
 	.templates = { .directory = TEMPLATES_DIRECTORY, .job_kind = "template" },
-	.images = { .directory = IMAGES_DIRECTORY, .job_kind = "image" },
+	.images = { .directory = IMAGES_DIRECTORY,
+		    .job_kind = "image",
+		    .is_whole = image_is_whole },
 };
 
 static void set_status(bool ready, const char *reason, const char *message)

@@ -70,15 +70,33 @@ static void conclude(struct build *build, const struct error *failure)
 	build_free(build);
 }
 
+static bool is_whole(const struct store *store, int entry)
+{
+	return !store->is_whole || store->is_whole(entry);
+}
+
 static int publish(struct build *build, struct error *err)
 {
+	auto_close int earlier = -1;
+	int r;
+
 	if (rename(build->draft, build->path) == 0)
 		return 0;
 	if (errno != ENOTEMPTY)
 		return error_set(err, errno, "publish %s", build->path);
+	r = hold_directory(build->path, &earlier, err);
+	if (r < 0)
+		return r;
 	/* It was there all along: the collector had it locked for a moment when we looked. */
-	close_fd(&build->hold);
-	return hold_directory(build->path, &build->hold, err);
+	if (is_whole(build->store, earlier)) {
+		close_fd(&build->hold);
+		build->hold = take_fd(&earlier);
+		return 0;
+	}
+	/* The spoilt one becomes a draft, and so the collector's. */
+	if (renameat2(AT_FDCWD, build->draft, AT_FDCWD, build->path, RENAME_EXCHANGE) < 0)
+		return error_set(err, errno, "replace %s", build->path);
+	return 0;
 }
 
 /* A draft that failed is left to the collector, since removing it could block. */
@@ -177,13 +195,12 @@ void store_get(struct store *store, json_t *description, json_t *settings, int f
 	auto_close int hold = -1;
 	struct error err;
 
-	if (path && hold_directory(path, &hold, NULL) == 0) {
+	if (path && hold_directory(path, &hold, NULL) == 0 && is_whole(store, hold)) {
 		if (fn)
 			fn(ctx, path, hold, NULL);
 		return;
 	}
-	/* Work that nobody waits for never queues, and leaves a place for work that somebody does.
-	 */
+	/* Work that nobody waits for never queues, and leaves a place for the other kind. */
 	if (!fn && store->builds)
 		return;
 	if (path && waiter)

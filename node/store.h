@@ -1,7 +1,7 @@
 /*
  * A directory of things that are built once and shared: templates, or images. An entry is a
  * directory named by the digest of what it is made from. A job builds it under another name, and a
- * rename publishes it, so an entry that exists is whole.
+ * rename publishes it, so no entry is one that is still being written.
  */
 #pragma once
 
@@ -14,6 +14,8 @@
 struct store {
 	const char *directory;
 	const char *job_kind;
+	/* For entries that a loss of power can spoil. One that is not whole is built again. */
+	bool (*is_whole)(int entry);
 	struct build *builds; /* oldest first */
 	unsigned running;
 };

@@ -103,6 +103,29 @@ static void a_moment_with_the_collector_loses_nothing(UNUSED void **state)
 	assert_string_equal(second.path, first.path);
 }
 
+static bool has_result(int entry)
+{
+	return faccessat(entry, "result", F_OK, 0) == 0;
+}
+
+static void an_entry_that_is_not_whole_is_built_again(UNUSED void **state)
+{
+	struct wish first = { 0 }, second = { 0 };
+	auto_close int entry = -1;
+
+	store.is_whole = has_result;
+	get("a", &first);
+	run_until(first.done);
+	entry = open(first.path, O_PATH);
+	assert_int_equal(unlinkat(entry, "result", AT_REMOVEDIR), 0);
+	get("a", &second);
+	run_until(second.done);
+	close_fd(&entry);
+	entry = open(second.path, O_PATH);
+	assert_string_equal(second.path, first.path);
+	assert_true(has_result(entry));
+}
+
 static int set_up(UNUSED void **state)
 {
 	text_print(directory, sizeof(directory), "/tmp/sunaba-test-XXXXXX");
@@ -135,6 +158,7 @@ int main(int argc, char **argv)
 		TEST(a_failed_build_gives_its_cause_and_is_not_kept),
 		TEST(what_nobody_waits_for_does_not_queue),
 		TEST(a_moment_with_the_collector_loses_nothing),
+		TEST(an_entry_that_is_not_whole_is_built_again),
 	};
 
 	return argc == 4 ? play_job(argv[3]) : cmocka_run_group_tests(tests, NULL, NULL);
