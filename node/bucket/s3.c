@@ -177,7 +177,8 @@ static int errno_of(long status, const char *code)
 		return ESTALE;
 	if (status == 416)
 		return EBADMSG;
-	if (status >= 500 || status == 409 || status == 429 || text_equal(code, "RequestTimeout"))
+	if ((status >= 500 && status != 501) || status == 408 || status == 409 || status == 429 ||
+	    text_equal(code, "RequestTimeout"))
 		return EAGAIN;
 	return EREMOTEIO;
 }
@@ -239,14 +240,20 @@ static int perform(struct s3 *s3, struct request *request, struct error *err)
 	return r;
 }
 
-/* It goes back to the server in a header, so only the usual forms are taken. */
+/*
+ * It is opaque, and goes back in a header, so it may have any visible character. If-Match never
+ * matches a weak one (RFC 9110, sections 8.8.3 and 13.1.1).
+ */
 static void copy_etag(CURL *easy, char ret[S3_ETAG_SIZE])
 {
 	struct curl_header *header;
+	bool usable = curl_easy_header(easy, "ETag", 0, CURLH_HEADER, -1, &header) == CURLHE_OK &&
+		      text_print(ret, S3_ETAG_SIZE, "%s", header->value) == 0 &&
+		      !text_after(ret, "W/");
 
-	if (curl_easy_header(easy, "ETag", 0, CURLH_HEADER, -1, &header) != CURLHE_OK ||
-	    text_print(ret, S3_ETAG_SIZE, "%s", header->value) < 0 ||
-	    ret[strspn(ret, "0123456789abcdefABCDEF\"-")])
+	for (const char *at = ret; usable && *at; at++)
+		usable = *at > ' ' && *at <= '~';
+	if (!usable)
 		*ret = '\0';
 }
 

@@ -1,9 +1,8 @@
 /* These documents have no attributes below the root, and a "<" in their text is always escaped. */
 #include "node/bucket/s3_xml.h"
 
+#include "lib/kube/value.h"
 #include "lib/text.h"
-
-#include <time.h>
 
 #define KEY_TEXT_SIZE 1025
 #define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
@@ -67,17 +66,11 @@ void s3_error_code(struct span body, char ret[S3_CODE_SIZE])
 		*ret = '\0';
 }
 
-static bool parse_time(struct span in, time_t *ret)
+static bool parse_time(struct span in, int64_t *ret_ms)
 {
-	struct tm fields = { 0 };
-	const char *rest;
 	char text[64];
 
-	if (!decode(in, text, sizeof(text)) || !(rest = strptime(text, "%Y-%m-%dT%T", &fields)) ||
-	    !text_equal(rest + strspn(rest, ".0123456789"), "Z"))
-		return false;
-	*ret = timegm(&fields);
-	return true;
+	return decode(in, text, sizeof(text)) && kube_time_parse(text, ret_ms) == 0;
 }
 
 static int malformed(struct error *err)
@@ -101,14 +94,14 @@ int s3_page_parse(struct span body, json_t *objects, char ret_token[S3_TOKEN_SIZ
 		return malformed(err);
 	while (skip_past(&page, "<Contents>", NULL)) {
 		char key[KEY_TEXT_SIZE];
-		time_t modified;
+		int64_t modified_ms;
 
 		if (!skip_past(&page, "</Contents>", &item) ||
-		    !find_element(item, "LastModified", &text) || !parse_time(text, &modified) ||
+		    !find_element(item, "LastModified", &text) || !parse_time(text, &modified_ms) ||
 		    !find_element(item, "Key", &text))
 			return malformed(err);
 		if (decode(text, key, sizeof(key)) && !key[strspn(key, ALPHANUMERIC "._-/")] &&
-		    json_object_set_new(objects, key, json_integer(modified)) < 0)
+		    json_object_set_new(objects, key, json_integer(modified_ms / 1000)) < 0)
 			return error_oom(err);
 	}
 	return 0;

@@ -195,6 +195,7 @@ class Relay(http.server.ThreadingHTTPServer):
         self.endpoint = f"http://{HOST}:{self.server_port}"
         self.requests = []
         self.intercept = lambda method, path: None
+        self.etag = None  # in place of the server's
 
     def parts(self, method):
         """Those that were sent or fetched whole."""
@@ -222,7 +223,7 @@ class _Relayed(http.server.BaseHTTPRequestHandler):
         self.send_response(answer[0])
         self.send_header("Content-Length", len(answer[1]))
         if etag:
-            self.send_header("ETag", etag)
+            self.send_header("ETag", self.server.etag or etag)
         self.end_headers()
         self.wfile.write(answer[1])
 

@@ -246,6 +246,15 @@ def test_a_busy_server_is_asked_again(op, relay):
     op.assert_intact(op.stored())
 
 
+@slow
+@pytest.mark.parametrize(("status", "attempts"), [(408, 4), (501, 1)])
+def test_only_what_may_pass_is_asked_again(op, relay, status, attempts):
+    asked = []
+    relay.intercept = lambda method, path: asked.append(path) or (status, b"")
+    assert str(status) in op.refused("list")
+    assert len(asked) == attempts
+
+
 # ---- Damage ----
 
 
@@ -378,6 +387,17 @@ def test_rekey_does_not_bring_back_what_is_deleted_meanwhile(op, relay):
     op.settings["keys"] = f"{s3.new_key()}\n{op.key}"
     op.run("rekey")
     assert snapshot.folder + "manifest" not in op.names()
+
+
+@slow
+@pytest.mark.parametrize(("etag", "condition"), [('"Lz0+x/w="', '"Lz0+x/w="'), ('W/"ab"', None)])
+def test_any_strong_etag_is_a_condition_of_rekey(op, relay, etag, condition):
+    op.stored()
+    relay.requests.clear()
+    relay.etag = etag
+    op.settings["keys"] = f"{s3.new_key()}\n{op.key}"
+    op.refused("rekey") if condition else op.run("rekey")
+    assert {headers["If-Match"] for m, _, headers in relay.requests if m == "PUT"} == {condition}
 
 
 # ---- Upkeep ----
