@@ -9,12 +9,11 @@
 #include "node/host/change.h"
 
 #include "lib/clock.h"
+#include "lib/sha256.h"
 #include "lib/text.h"
 #include "node/host/cri.h"
 #include "node/host/edit.h"
 #include "node/host/restart.h"
-
-#include <openssl/sha.h>
 
 #define MAX_ADDITIONS 3
 #define DAY_MS (24LL * 60 * 60 * 1000)
@@ -204,8 +203,9 @@ static json_t *digest_of(const struct site *site, json_t *edits)
 	uint8_t digest[SHA256_DIGEST_LENGTH];
 	char hex[2 * sizeof(digest) + 1];
 
-	if (!text || !SHA256((const uint8_t *)text, strlen(text), digest))
+	if (!text)
 		return NULL;
+	sha256(span_from(text), digest);
 	text_hex(hex, SPAN(digest, sizeof(digest)));
 	return json_string(hex);
 }

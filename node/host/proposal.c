@@ -206,6 +206,21 @@ static json_t *last_with_cri_section(const struct configuration *configuration)
 	return last;
 }
 
+/* Early releases of 1.6 and 1.7 match one from their working directory, and so load nothing. */
+static bool has_relative_pattern(const struct configuration *configuration)
+{
+	json_t *import;
+	size_t i;
+
+	json_array_foreach(json_at(main_file(configuration), "settings", "imports"), i, import) {
+		const char *text = json_string_value(import) ?: "";
+
+		if (*text != '/' && strchr(text, '*'))
+			return true;
+	}
+	return false;
+}
+
 int proposal_add(const struct configuration *configuration, json_t **ret, struct error *err)
 {
 	bool merges = configuration->major > 1;
@@ -215,7 +230,9 @@ int proposal_add(const struct configuration *configuration, json_t **ret, struct
 		merges ? main_file(configuration) : last_with_cri_section(configuration);
 
 	if ((drop_in && propose(configuration, drop_in, proposals, err) < 0) ||
-	    propose(configuration, file, proposals, err) < 0)
+	    propose(configuration, file, proposals, err) < 0 ||
+	    (file != main_file(configuration) && has_relative_pattern(configuration) &&
+	     propose(configuration, main_file(configuration), proposals, err) < 0))
 		return error_oom(err);
 	if (json_array_size(proposals) == 0)
 		return -EINVAL;

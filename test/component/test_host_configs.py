@@ -81,6 +81,11 @@ KINDS = {
         },
         "conf.d/50-nvidia.toml",
     ),
+    "import-that-matches-nothing": (
+        ("1.6",),
+        {CONFIG: importing(2, "conf.d/*.toml"), f"{DIRECTORY}/conf.d/50-nvidia.toml": NVIDIA_2},
+        "config.toml",
+    ),
     "nested-imports": (
         ALL,
         {
