@@ -8,12 +8,17 @@
 #include "lib/text.h"
 
 #include <ifaddrs.h>
+#include <linux/rtnetlink.h>
 
-#define POLL_MS 5000
+/* Listing them takes a look at every pod's link, so changes that come together share one. */
+#define SETTLE_MS 200
+#define RETRY_MS 5000
+#define NOTICES_PER_TURN 64
 
 static struct {
-	int netns;
-	struct timer *poll;
+	int netns, notices;
+	struct watch *watch;
+	struct timer *timer;
 	void (*changed)(void);
 	json_t *own, *cluster;
 } addresses;
@@ -68,8 +73,8 @@ static int refresh(struct error *err)
 	struct ip_addr *ips = (struct ip_addr *)found.data;
 	size_t n_ips = found.len / sizeof(*ips);
 
-	if (r < 0)
-		return r;
+	if (r < 0 || !list)
+		return r ?: error_oom(err);
 	if (n_ips > 0)
 		qsort(ips, n_ips, sizeof(*ips), compare);
 	for (size_t i = 0; i < n_ips; i++)
@@ -83,16 +88,55 @@ static int refresh(struct error *err)
 	return true;
 }
 
-static void on_poll(UNUSED void *ctx)
+static void on_timer(UNUSED void *ctx)
 {
 	struct error err;
 	int r = refresh(&err);
 
-	if (r < 0)
+	if (r < 0) {
 		log_warning("%s", err.message);
-	else if (r > 0)
+		timer_start(addresses.timer, RETRY_MS);
+	} else if (r > 0) {
 		addresses.changed();
-	timer_start(addresses.poll, POLL_MS);
+	}
+}
+
+/* The kernel sends one to a datagram. An error means that some were lost. */
+static void on_notices(UNUSED void *ctx, UNUSED unsigned events)
+{
+	for (int i = 0; i < NOTICES_PER_TURN; i++) {
+		struct {
+			struct nlmsghdr header;
+			struct ifaddrmsg address;
+		} notice = { 0 };
+
+		if (recv(addresses.notices, &notice, sizeof(notice), 0) < 0 && errno == EAGAIN)
+			return;
+		/* Each pod's link gets such an address, and those are all closed anyway. */
+		if (notice.address.ifa_family == AF_INET6 &&
+		    notice.address.ifa_scope == RT_SCOPE_LINK)
+			continue;
+		if (!timer_running(addresses.timer))
+			timer_start(addresses.timer, SETTLE_MS);
+	}
+}
+
+static int subscribe(struct error *err)
+{
+	const struct sockaddr_nl groups = { .nl_family = AF_NETLINK,
+					    .nl_groups = RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR };
+	int r = netns_socket(addresses.netns, AF_NETLINK, SOCK_RAW, NETLINK_ROUTE,
+			     &addresses.notices, err);
+
+	if (r < 0)
+		return r;
+	if (bind(addresses.notices, (const struct sockaddr *)&groups, sizeof(groups)) < 0)
+		return error_set(err, errno, "follow the node's addresses");
+	addresses.watch = watch_new(addresses.notices, on_notices, NULL);
+	if (!addresses.watch)
+		return error_oom(err);
+	watch_set(addresses.watch, WATCH_READ);
+	return 0;
 }
 
 int addresses_start(const char *netns, void (*changed)(void), struct error *err)
@@ -103,12 +147,9 @@ int addresses_start(const char *netns, void (*changed)(void), struct error *err)
 	if (addresses.netns < 0)
 		return error_set(err, errno, "open the node's network namespace, %s", netns);
 	addresses.changed = changed;
-	addresses.poll = timer_new(on_poll, NULL);
-	r = addresses.poll ? refresh(err) : error_oom(err);
-	if (r < 0)
-		return r;
-	timer_start(addresses.poll, POLL_MS);
-	return 0;
+	addresses.timer = timer_new(on_timer, NULL);
+	r = addresses.timer ? subscribe(err) ?: refresh(err) : error_oom(err);
+	return r < 0 ? r : 0;
 }
 
 json_t *addresses_own(void)

@@ -43,6 +43,7 @@ static struct {
 	struct worker workers[PROXY_MAX_WORKERS];
 	unsigned n_workers;
 	struct timer *poll;
+	struct config_stamps stamps;
 	bool poll_failed;
 } proxy;
 
@@ -202,7 +203,8 @@ void proxy_reconfigure(void)
 /* kubelet updates a mounted file by swapping links above it, which inotify follows badly. */
 static void on_poll(UNUSED void *ctx)
 {
-	proxy_reconfigure();
+	if (proxy_config_may_differ(&proxy.config, &proxy.stamps) || proxy.poll_failed)
+		proxy_reconfigure();
 	for (unsigned i = 0; i < proxy.n_workers; i++)
 		check_pulse(&proxy.workers[i]);
 	timer_start(proxy.poll, POLL_MS);

@@ -8,6 +8,7 @@
 
 #include <arpa/inet.h>
 #include <ctype.h>
+#include <time.h>
 
 #define MAX_RESOLV_CONF (64 * 1024)
 #define MAX_ROOTS (1 << 20)
@@ -93,4 +94,37 @@ int proxy_config_read(const struct gates_config *config, json_t **ret, struct er
 		return error_oom(err);
 	*ret = take_ptr(&body);
 	return 0;
+}
+
+static bool has_changed(const char *directory, const char *name, struct file_stamp *stamp)
+{
+	struct file_stamp before = *stamp;
+	char path[PATH_MAX];
+	struct stat st;
+
+	*stamp = (struct file_stamp){ 0 };
+	if (!text_empty(directory) &&
+	    text_print(path, sizeof(path), "%s%s", directory, name) == 0 && stat(path, &st) == 0) {
+		*stamp = (struct file_stamp){ st.st_dev, st.st_ino, st.st_ctim };
+		/* Times are coarse, so a file this new could change again and keep its stamp. */
+		if (llabs(time(NULL) - st.st_ctim.tv_sec) <= 1) {
+			stamp->changed.tv_nsec = -1;
+			return true;
+		}
+	}
+	return memcmp(&before, stamp, sizeof(before)) != 0;
+}
+
+bool proxy_config_may_differ(const struct gates_config *config, struct config_stamps *stamps)
+{
+	const char *const files[ARRAY_SIZE(stamps->of)][2] = {
+		{ config->resolv_conf, "" },	       { config->public_roots, "" },
+		{ config->upstream_roots, "" },	       { config->upstream_proxy, "/url" },
+		{ config->upstream_proxy, "/bypass" },
+	};
+	bool changed = false;
+
+	for (size_t i = 0; i < ARRAY_SIZE(files); i++)
+		changed |= has_changed(files[i][0], files[i][1], &stamps->of[i]);
+	return changed;
 }
