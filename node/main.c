@@ -109,7 +109,7 @@ static const struct lines_config lines = {
 
 static struct scribe_config scribe = { .max_mib = 1024, .max_days = 30 };
 
-static struct usage_config usage = { .days = 400 };
+static struct usage_config usage = { .days = 400, .max_mib = 1024 };
 
 static struct spares_config spares = { SPARES_SOCKET, .most = 2, .lifetime_ms = 10 * 60 * 1000 };
 
@@ -137,6 +137,7 @@ static const struct flag flags[] = {
 	  .number = &export_config.buffer_mib },
 	{ "node-name", "this node's name, as the collector is told", .text = &export_config.node },
 	{ "usage-days", "how long the usage store keeps a row", .number = &usage.days },
+	{ "usage-mib", "the most that it keeps", .number = &usage.max_mib },
 	{ "audit-guest", "also record what guests report of their processes and files",
 	  .toggle = &audit_guest },
 	{ "bucket-settings", "a directory with the settings of the snapshots' bucket",
@@ -187,6 +188,7 @@ static json_t *desk_context(void)
 
 static int desk_job(const json_t *context, struct error *err)
 {
+	job_end_without_memory();
 	return desk_serve(JOB_FD, desk_subjects, context, err);
 }
 

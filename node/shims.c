@@ -249,9 +249,9 @@ static int attach(struct shim *shim, struct message *message, struct error *err)
 	if (json_at(message->body, "runtimeRoot") || !json_at(message->body, "speaks"))
 		take_runtime_root(shim, message->body);
 	shim->has_journal = json_flag(message->body, "journal");
+	if (!fixed && usage_attach(uid, index, message->fds) < 0)
+		return error_oom(err);
 	shim->attach_id = message->id;
-	if (!fixed)
-		usage_attach(uid, index, message->fds);
 	apply(shim);
 	return 0;
 }

@@ -2,6 +2,7 @@
 
 #include "lib/clock.h"
 #include "lib/fs.h"
+#include "lib/json_guard.h"
 #include "lib/text.h"
 
 #include <stdio.h>
@@ -54,13 +55,18 @@ int archive_read_book(const struct archive *archive, json_t **ret, struct error 
 
 /* ---- Writing ---- */
 
-static int write_book(int directory, const json_t *book, struct error *err)
+int archive_lock(const struct archive *archive, int *ret_fd, struct error *err)
 {
-	auto_buf struct buf text = { 0 };
+	int r = fs_make_dirs(AT_FDCWD, archive->directory, 0700, err);
+	auto_close int directory = -1;
 
-	if (json_append_to(&text, book) < 0)
-		return error_oom(err);
-	return fs_replace_durably(directory, BOOK, buf_span(&text), 0600, err);
+	if (r < 0)
+		return r;
+	directory = open(archive->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (directory < 0 || flock(directory, LOCK_EX) < 0)
+		return error_set(err, errno, "lock %s", archive->directory);
+	*ret_fd = take_fd(&directory);
+	return 0;
 }
 
 /* A line that a crash cut short is still in the book. */
@@ -123,29 +129,47 @@ static int file_rows(int directory, const json_t *rows, struct buf *filed, struc
 
 int archive_commit(const struct archive *archive, struct buf *filed, struct error *err)
 {
-	int r = fs_make_dirs(AT_FDCWD, archive->directory, 0700, err);
+	auto_buf struct buf text = { 0 };
 	auto_close int directory = -1;
 	auto_json json_t *book = NULL;
+	int r;
 
-	if (r < 0)
+	if ((r = archive_lock(archive, &directory, err)) < 0 ||
+	    (r = read_json(archive->live, &book, err)) < 0)
 		return r;
-	directory = open(archive->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	if (directory < 0 || flock(directory, LOCK_EX) < 0)
-		return error_set(err, errno, "lock %s", archive->directory);
-	if ((r = read_json(archive->live, &book, err)) < 0 ||
-	    (r = write_book(directory, book, err)) < 0)
-		return r;
-	return file_rows(directory, json_at(book, "closed"), filed, err);
+	if (json_append_to(&text, book) < 0)
+		return error_oom(err);
+	return fs_replace_durably(directory, BOOK, buf_span(&text), 0600, err)
+		       ?: file_rows(directory, json_at(book, "closed"), filed, err);
 }
 
-void archive_expire(const struct archive *archive, int64_t before_ms)
+static int by_text(const void *a, const void *b)
+{
+	return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+int archive_list_days(const struct archive *archive, struct strv *paths, struct error *err)
 {
 	auto_with(closedir) DIR *dir = fs_open_dir(AT_FDCWD, archive->directory);
 	const struct dirent *entry;
 
+	if (!dir && errno != ENOENT)
+		return error_set(err, errno, "open %s", archive->directory);
 	while (dir && (entry = fs_next(dir)))
-		if (is_day(entry->d_name) && is_before(entry->d_name, before_ms))
-			unlinkat(dirfd(dir), entry->d_name, 0);
+		if (is_day(entry->d_name))
+			strv_add(paths, "%s/%s", archive->directory, entry->d_name);
+	if (paths->len > 0)
+		qsort(paths->items, paths->len, sizeof(*paths->items), by_text);
+	return paths->failed ? error_oom(err) : 0;
+}
+
+void archive_expire(const struct archive *archive, int64_t before_ms)
+{
+	auto_strv struct strv days = { 0 };
+
+	archive_list_days(archive, &days, NULL);
+	for (size_t i = 0; i < days.len && is_before(basename(days.items[i]), before_ms); i++)
+		unlink(days.items[i]);
 }
 
 /* ---- Reading ---- */
@@ -168,9 +192,20 @@ static json_t *rows_of_book(const json_t *book)
 	return take_ptr(&rows);
 }
 
+int archive_read_unfiled(const struct archive *archive, json_t **ret, struct error *err)
+{
+	auto_json json_t *book = NULL;
+	int r = archive_read_book(archive, &book, err);
+
+	if (r < 0)
+		return r;
+	*ret = rows_of_book(book);
+	return *ret ? 0 : error_oom(err);
+}
+
 /* Both copies of a row are in one file, so only that file's ids are remembered. */
-static int read_day(const char *path, json_t *unfiled, struct archive_visitor *visitor,
-		    struct error *err)
+int archive_read_day(const char *path, json_t *unfiled, struct archive_visitor *visitor,
+		     struct error *err)
 {
 	auto_with(fclose) FILE *file = fopen(path, "re");
 	auto_json json_t *seen = json_object();
@@ -182,10 +217,14 @@ static int read_day(const char *path, json_t *unfiled, struct archive_visitor *v
 	if (!file)
 		return errno == ENOENT ? 0 : error_set(err, errno, "open %s", path);
 	while (r == 0 && (len = getline(&line, &size, file)) > 0 && line[len - 1] == '\n') {
+		unsigned failures = json_failures();
 		auto_json json_t *object = json_loadb(line, len, 0, NULL);
 		struct row row;
 
-		if (row_parse(object, &row) < 0) {
+		visitor->line = SPAN(line, len);
+		if (json_failures() != failures) {
+			r = error_oom(err);
+		} else if (row_parse(object, &row) < 0) {
 			visitor->unreadable++;
 		} else if (!json_object_get(seen, row.id)) {
 			json_object_del(unfiled, row.id);
@@ -194,34 +233,25 @@ static int read_day(const char *path, json_t *unfiled, struct archive_visitor *v
 				    : visitor->row(visitor->ctx, &row, err);
 		}
 	}
-	return r == 0 && ferror(file) ? error_set(err, errno, "read %s", path) : r;
+	/* getline() marks no error when it is out of memory. */
+	return r == 0 && !feof(file) ? error_set(err, errno, "read %s", path) : r;
 }
 
 /* The book is read first: a row that leaves it meanwhile is then found in its day's file. */
 int archive_read(const struct archive *archive, int64_t since_ms, struct archive_visitor *visitor,
 		 struct error *err)
 {
-	auto_json json_t *book = NULL, *unfiled = NULL;
-	auto_with(closedir) DIR *dir = NULL;
-	int r = archive_read_book(archive, &book, err);
-	const struct dirent *entry;
-	char path[PATH_MAX];
+	auto_strv struct strv days = { 0 };
+	auto_json json_t *unfiled = NULL;
+	int r = archive_read_unfiled(archive, &unfiled, err)
+			?: archive_list_days(archive, &days, err);
 	const char *id;
 	json_t *object;
 	struct row row;
 
-	if (r < 0)
-		return r;
-	unfiled = rows_of_book(book);
-	if (!unfiled)
-		return error_oom(err);
-	dir = fs_open_dir(AT_FDCWD, archive->directory);
-	if (!dir && errno != ENOENT)
-		return error_set(err, errno, "open %s", archive->directory);
-	while (r == 0 && dir && (entry = fs_next(dir)))
-		if (is_day(entry->d_name) && !is_before(entry->d_name, since_ms) &&
-		    text_print(path, sizeof(path), "%s/%s", archive->directory, entry->d_name) == 0)
-			r = read_day(path, unfiled, visitor, err);
+	for (size_t i = 0; r == 0 && i < days.len; i++)
+		if (!is_before(basename(days.items[i]), since_ms))
+			r = archive_read_day(days.items[i], unfiled, visitor, err);
 	json_object_foreach(unfiled, id, object) {
 		if (row_parse(object, &row) < 0)
 			visitor->unreadable++;

@@ -200,14 +200,19 @@ int book_load(struct book *book, json_t *document, struct error *err)
 	return 0;
 }
 
+/* In place, so that it cannot fail. */
 void book_forget(struct book *book, size_t n_rows)
 {
-	json_t *rest = json_array();
+	size_t size = json_array_size(book->closed), left = size - MIN(n_rows, size);
 
-	for (size_t i = n_rows; i < json_array_size(book->closed); i++)
-		if (json_array_append(rest, json_array_get(book->closed, i)) < 0)
-			metric_count(&lost);
-	json_decref(book->closed);
-	book->closed = rest;
+	for (size_t i = 0; i < left; i++)
+		json_array_set(book->closed, i, json_array_get(book->closed, i + n_rows));
+	while (size > left)
+		json_array_remove(book->closed, --size);
 	book->changed |= n_rows > 0;
+}
+
+void book_count_lost(json_int_t n_rows)
+{
+	metric_add(&lost, n_rows);
 }

@@ -63,3 +63,5 @@ json_t *book_to_json(const struct book *book);
 int book_load(struct book *book, json_t *document, struct error *err);
 /* Drops the first so many closed rows, which the store has. */
 void book_forget(struct book *book, size_t n_rows);
+/* For the metric: rows that are gone before their time. */
+void book_count_lost(json_int_t n_rows);

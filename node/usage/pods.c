@@ -25,6 +25,7 @@ struct metered_pod {
 	unsigned tap;
 	struct sensor *sensor;
 	struct tally *tally; /* NULL until it has a plan */
+	json_t *plan;	     /* only while there has been no memory for a tally */
 	int64_t read_ms;     /* monotonic */
 	bool idle;
 	UT_hash_handle hh;
@@ -97,6 +98,7 @@ static void pod_free(struct metered_pods *pods, struct metered_pod *pod)
 {
 	HASH_DEL(pods->by_uid, pod);
 	sensor_free(pod->sensor);
+	json_decref(pod->plan);
 	free(pod);
 	metric_set(&attached, HASH_COUNT(pods->by_uid));
 }
@@ -122,8 +124,8 @@ static void bridge_gap(struct metered_pod *pod, struct tally *tally, struct mome
 	record(pod, MAX(now.wall_ms - tally->row.end_ms, 0), false, now);
 }
 
-void pods_attach(struct metered_pods *pods, const char *uid, unsigned tap, int tap_netns,
-		 struct moment now)
+int pods_attach(struct metered_pods *pods, const char *uid, unsigned tap, int tap_netns,
+		struct moment now)
 {
 	struct metered_pod *pod = find(pods, uid);
 	size_t len = strlen(uid);
@@ -134,7 +136,7 @@ void pods_attach(struct metered_pods *pods, const char *uid, unsigned tap, int t
 		end(pods, pod, now);
 	pod = calloc(1, sizeof(*pod) + len + 1);
 	if (!pod)
-		return;
+		return -ENOMEM;
 	memcpy(pod->uid, uid, len + 1);
 	pod->tap = tap;
 	pod->sensor = sensor_new(&pods->paths, uid, tap_netns);
@@ -143,12 +145,13 @@ void pods_attach(struct metered_pods *pods, const char *uid, unsigned tap, int t
 	if (!pod->hh.tbl) {
 		sensor_free(pod->sensor);
 		free(pod);
-		return;
+		return -ENOMEM;
 	}
 	metric_set(&attached, HASH_COUNT(pods->by_uid));
 	stale = book_find(pods->book, uid);
 	if (stale)
 		bridge_gap(pod, stale, now);
+	return 0;
 }
 
 void pods_detach(struct metered_pods *pods, const char *uid, unsigned tap, struct moment now)
@@ -188,6 +191,8 @@ void pods_take_plan(struct metered_pods *pods, const json_t *plan, struct moment
 		return;
 	}
 	pod->tally = book_open(pods->book, pod->uid, subject, now.wall_ms);
+	json_decref(pod->plan);
+	pod->plan = pod->tally ? NULL : json_incref((json_t *)plan);
 	if (!pod->tally)
 		return;
 	/* The cgroup may have had an earlier VM. */
@@ -196,13 +201,22 @@ void pods_take_plan(struct metered_pods *pods, const json_t *plan, struct moment
 	pod->read_ms = now.monotonic_ms;
 }
 
+static bool is_due(const struct metered_pod *pod, struct moment now)
+{
+	return !pod->idle || now.monotonic_ms - pod->read_ms >= IDLE_PERIOD_MS ||
+	       now.wall_ms / HOUR_MS > pod->tally->row.end_ms / HOUR_MS;
+}
+
 void pods_sample(struct metered_pods *pods, bool all, struct moment now)
 {
-	for (struct metered_pod *pod = pods->by_uid; pod; pod = pod->hh.next)
-		if (pod->tally &&
-		    (all || !pod->idle || now.monotonic_ms - pod->read_ms >= IDLE_PERIOD_MS ||
-		     now.wall_ms / HOUR_MS > pod->tally->row.end_ms / HOUR_MS))
+	for (struct metered_pod *pod = pods->by_uid; pod; pod = pod->hh.next) {
+		auto_json json_t *plan = take_ptr(&pod->plan);
+
+		if (plan)
+			pods_take_plan(pods, plan, now);
+		else if (pod->tally && (all || is_due(pod, now)))
 			sample(pod, false, now);
+	}
 }
 
 void pods_abandon_stale(struct metered_pods *pods, int64_t latest_ms)

@@ -15,9 +15,9 @@ struct moment {
 	int64_t wall_ms, monotonic_ms;
 };
 
-/* A pod that has a stale tally for the same tap continues it. */
-void pods_attach(struct metered_pods *pods, const char *uid, unsigned tap, int tap_netns,
-		 struct moment now);
+/* A pod that has a stale tally for the same tap continues it. Fails only without memory. */
+int pods_attach(struct metered_pods *pods, const char *uid, unsigned tap, int tap_netns,
+		struct moment now);
 void pods_detach(struct metered_pods *pods, const char *uid, unsigned tap, struct moment now);
 /* Begins to count an attached pod, or follows a change of its plan's "usage". */
 void pods_take_plan(struct metered_pods *pods, const json_t *plan, struct moment now);

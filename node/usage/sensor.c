@@ -24,29 +24,31 @@ struct sensor {
 /* ---- Finding the pod's cgroup ---- */
 
 /* kubelet's cgroupfs and systemd drivers name them differently. */
-static char *find_in_kubepods(int hierarchy, const char *kubepods, const char *uid)
+static int find_in_kubepods(int hierarchy, const char *kubepods, const char *uid, char **ret)
 {
 	static const char *const classes[] = { "burstable", "besteffort", NULL };
 	const char *name = basename(kubepods), *suffix = strstr(name, ".slice");
 	int stem = suffix ? (int)(suffix - name) : 0;
-	char escaped[64], *path;
+	char escaped[64], path[PATH_MAX];
 
 	text_print(escaped, sizeof(escaped), "%s", uid);
 	for (char *c = escaped; (c = strchr(c, '-'));)
 		*c = '_';
 	for (size_t i = 0; i < ARRAY_SIZE(classes); i++) {
 		if (!suffix)
-			path = text_format("%s/%s/pod%s", kubepods, classes[i] ?: ".", uid);
+			text_print(path, sizeof(path), "%s/%s/pod%s", kubepods, classes[i] ?: ".",
+				   uid);
 		else if (classes[i])
-			path = text_format("%s/%.*s-%s.slice/%.*s-%s-pod%s.slice", kubepods, stem,
-					   name, classes[i], stem, name, classes[i], escaped);
+			text_print(path, sizeof(path), "%s/%.*s-%s.slice/%.*s-%s-pod%s.slice",
+				   kubepods, stem, name, classes[i], stem, name, classes[i],
+				   escaped);
 		else
-			path = text_format("%s/%.*s-pod%s.slice", kubepods, stem, name, escaped);
-		if (path && faccessat(hierarchy, path, F_OK, 0) == 0)
-			return path;
-		free(path);
+			text_print(path, sizeof(path), "%s/%.*s-pod%s.slice", kubepods, stem, name,
+				   escaped);
+		if (faccessat(hierarchy, path, F_OK, 0) == 0)
+			return (*ret = strdup(path)) ? 0 : -ENOMEM;
 	}
-	return NULL;
+	return 0;
 }
 
 static bool is_kubepods(const char *name)
@@ -55,32 +57,35 @@ static bool is_kubepods(const char *name)
 	       text_equal(strstr(name, "kubepods"), "kubepods.slice");
 }
 
-/* Looks only in those that are so deep below the parent. */
-static char *search(int hierarchy, const char *parent, unsigned depth, const char *uid)
+/* Looks only in those that are so deep below the parent. Fails only without memory. */
+static int search(int hierarchy, const char *parent, unsigned depth, const char *uid, char **found)
 {
 	auto_with(closedir) DIR *dir = fs_open_dir(hierarchy, parent);
+	int r = !dir && errno == ENOMEM ? -ENOMEM : 0;
 	const struct dirent *entry;
-	char path[PATH_MAX], *found = NULL;
+	char path[PATH_MAX];
 
-	while (dir && !found && (entry = fs_next(dir))) {
+	while (dir && r == 0 && !*found && (entry = fs_next(dir))) {
 		if (entry->d_type != DT_DIR || is_kubepods(entry->d_name) != (depth == 0) ||
 		    text_print(path, sizeof(path), "%s/%s", parent, entry->d_name) < 0)
 			continue;
-		found = depth ? search(hierarchy, path, depth - 1, uid)
-			      : find_in_kubepods(hierarchy, path, uid);
+		r = depth ? search(hierarchy, path, depth - 1, uid, found)
+			  : find_in_kubepods(hierarchy, path, uid, found);
 	}
-	return found;
+	return r;
 }
 
-static void find_cgroup(struct sensor *sensor, const char *uid)
+static int find_cgroup(struct sensor *sensor, const char *uid)
 {
 	auto_close int mount = open(sensor->paths.cgroup_mount, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	auto_close int hierarchy = -1;
+	int r = 0;
 
 	sensor->v1 = faccessat(mount, "cgroup.controllers", F_OK, 0) < 0;
 	hierarchy = openat(mount, sensor->v1 ? "cpuacct" : ".", O_PATH | O_DIRECTORY | O_CLOEXEC);
-	for (unsigned depth = 0; !sensor->cgroup && depth < MAX_DEPTH; depth++)
-		sensor->cgroup = search(hierarchy, ".", depth, uid);
+	for (unsigned depth = 0; r == 0 && !sensor->cgroup && depth < MAX_DEPTH; depth++)
+		r = search(hierarchy, ".", depth, uid, &sensor->cgroup);
+	return r;
 }
 
 static int cgroup_path(const struct sensor *sensor, const char *controller, const char *file,
@@ -182,7 +187,8 @@ struct sensor *sensor_new(const struct sensor_paths *paths, const char *uid, int
 		return NULL;
 	*sensor = (struct sensor){ .paths = *paths, .netstat = -1 };
 	netns_run(tap_netns, open_netstat, &sensor->netstat, NULL);
-	find_cgroup(sensor, uid);
+	if (find_cgroup(sensor, uid) < 0)
+		sensor_free(take_ptr(&sensor));
 	return sensor;
 }
 

@@ -16,6 +16,7 @@
 #include "node/plans.h"
 #include "node/snapshot/task.h"
 #include "node/usage/archive.h"
+#include "node/usage/fold.h"
 #include "node/usage/holdings.h"
 #include "node/usage/pods.h"
 #include "node/usage/sums.h"
@@ -81,18 +82,27 @@ static bool save(void)
 
 static json_t *job_input(void)
 {
-	return json_pack("{sI so*}", "days", (json_int_t)meter.config.days, "export",
+	return json_pack("{sI sI so*}", "days", (json_int_t)meter.config.days, "maxBytes",
+			 (json_int_t)meter.config.max_mib << 20, "export",
 			 export_spool_settings("usage"));
 }
 
 static void on_committed(UNUSED void *ctx, json_t *result, const struct error *failure)
 {
+	struct error why;
+
 	meter.commit = NULL;
 	meter.uncommitted |= failure != NULL;
-	if (failure)
+	if (failure) {
 		complain(failure);
-	else
-		book_forget(&meter.book, json_int(result, "rows"));
+		return;
+	}
+	book_forget(&meter.book, json_int(result, "rows"));
+	book_count_lost(json_int(result, "lost"));
+	if (json_text(result, "unfolded")) {
+		error_msg(&why, EIO, "%s", json_text(result, "unfolded"));
+		complain(&why);
+	}
 }
 
 /* The job counts rows from the start of the saved book, so that must be this one's start. */
@@ -144,8 +154,8 @@ static void load(void)
 
 int usage_start(const struct usage_config *config, struct error *err)
 {
-	if (config->days == 0)
-		return error_msg(err, EINVAL, "--usage-days must be at least 1");
+	if (config->days == 0 || config->max_mib == 0)
+		return error_msg(err, EINVAL, "--usage-days and --usage-mib must be at least 1");
 	meter.config = *config;
 	meter.pods = (struct metered_pods){ &meter.book,
 					    { config->cgroup_mount, PODS_DIRECTORY },
@@ -169,6 +179,8 @@ static bool commit_here(void)
 	auto_json json_t *input = job_input(), *result = json_object();
 	struct error err;
 
+	/* Folding could take longer than the daemon has left. */
+	json_object_del(input, "maxBytes");
 	if (!save())
 		return false;
 	if (usage_job(input, result, &err) < 0) {
@@ -201,10 +213,10 @@ void usage_publish(void)
 	save();
 }
 
-void usage_attach(const char *uid, unsigned tap, const int fds[ATTACHMENT_FDS])
+int usage_attach(const char *uid, unsigned tap, const int fds[ATTACHMENT_FDS])
 {
-	if (meter.tick)
-		pods_attach(&meter.pods, uid, tap, fds[ATTACHMENT_TAP_NETNS], now());
+	return meter.tick ? pods_attach(&meter.pods, uid, tap, fds[ATTACHMENT_TAP_NETNS], now())
+			  : 0;
 }
 
 void usage_detach(const char *uid, unsigned tap)
@@ -244,6 +256,9 @@ int usage_job(const json_t *input, json_t *result, struct error *err)
 {
 	auto_with(spool_free) struct spool *spool = NULL;
 	auto_buf struct buf filed = { 0 };
+	json_int_t max_bytes = json_int(input, "maxBytes");
+	bool unfolded;
+	size_t lost = 0;
 	int n_rows;
 
 	/* First, since it may make the room that the rest needs. */
@@ -253,7 +268,14 @@ int usage_job(const json_t *input, json_t *result, struct error *err)
 		return n_rows;
 	spool = n_rows ? spool_new(json_at(input, "export")) : NULL;
 	spool_add(spool, "", buf_span(&filed));
-	return json_object_set_new(result, "rows", json_integer(n_rows)) < 0 ? error_oom(err) : 0;
+	/* The rows are filed, whatever comes of this. */
+	unfolded = max_bytes > 0 && fold_to_size(&archive, max_bytes, &lost, err) < 0;
+	if (json_object_update_new(
+		    result,
+		    json_pack("{si sI so*}", "rows", n_rows, "lost", (json_int_t)lost, "unfolded",
+			      unfolded ? json_escaped(span_from(err->message)) : NULL)) < 0)
+		return error_oom(err);
+	return 0;
 }
 
 struct report {

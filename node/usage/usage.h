@@ -8,7 +8,7 @@
 
 struct usage_config {
 	const char *cgroup_mount;
-	unsigned days; /* how long rows are kept */
+	unsigned days, max_mib; /* what the store keeps */
 };
 
 /* Until this is called, the others do nothing. */
@@ -16,7 +16,8 @@ int usage_start(const struct usage_config *config, struct error *err);
 /* Blocks until all is on disk. Call it while the shims are attached, since their pods run on. */
 void usage_stop(void);
 
-void usage_attach(const char *uid, unsigned tap, const int fds[ATTACHMENT_FDS]);
+/* Fails only without memory. The pod would then run unmetered. */
+int usage_attach(const char *uid, unsigned tap, const int fds[ATTACHMENT_FDS]);
 void usage_detach(const char *uid, unsigned tap);
 /* For each plan of an attached pod. */
 void usage_take_plan(const json_t *plan);

@@ -2,6 +2,7 @@
 #include "lib/fs.h"
 #include "lib/text.h"
 #include "node/usage/archive.h"
+#include "node/usage/fold.h"
 #include "node/usage/holdings.h"
 #include "node/usage/pods.h"
 #include "node/usage/sums.h"
@@ -386,6 +387,86 @@ static void a_torn_line_is_filed_again_and_old_days_go(UNUSED void **state)
 	assert_int_equal(total(NULL, FIGURE_SNAPSHOTS), 0);
 }
 
+/* So many rows of a second each, on that day. */
+static void flood(const char *namespace, const char *team, int day, int count)
+{
+	auto_json json_t *subject = json_pack("{ss ss s{ss}}", "kind", "running", "namespace",
+					      namespace, "labels", "team", team);
+	struct tally *tally = book_open(&book, "key", subject, DECEMBER + day * DAY_MS);
+
+	for (int i = 0; i < count; i++) {
+		tally_add(tally, &(struct amounts){ .of[FIGURE_RUNNING] = SECOND },
+			  tally->row.end_ms + SECOND, DAY_MS);
+		tally_cut(tally);
+	}
+	tally_close(tally);
+}
+
+static int64_t stored_bytes(void)
+{
+	auto_strv struct strv days = { 0 };
+	int64_t bytes = 0;
+	struct stat st;
+
+	assert_int_equal(archive_list_days(&archive, &days, NULL), 0);
+	for (size_t i = 0; i < days.len; i++)
+		bytes += stat(days.items[i], &st) == 0 ? st.st_size : 0;
+	return bytes;
+}
+
+static size_t fit(int64_t max_bytes)
+{
+	size_t lost;
+
+	save();
+	assert_int_equal(fold_to_size(&archive, max_bytes, &lost, NULL), 0);
+	return lost;
+}
+
+static void a_flood_costs_its_own_oldest_labels_and_no_amount(UNUSED void **state)
+{
+	int64_t limit;
+
+	for (int day = 0; day < 4; day++) {
+		flood("quiet", "red", day, 5);
+		flood("loud", day < 3 ? "blue" : "green", day, 200);
+	}
+	book_forget(&book, commit());
+	limit = stored_bytes();
+	assert_int_equal(fit(limit), 0);
+	assert_int_equal(stored_bytes(), limit);
+
+	limit = limit * 2 / 5;
+	assert_int_equal(fit(limit), 0);
+	assert_in_range(stored_bytes(), 1, limit);
+	assert_int_equal(total(NULL, FIGURE_RUNNING), 820 * SECOND);
+	assert_int_equal(read_sum(&archive, NULL, 0, DAY_MS).of[FIGURE_RUNNING], 205 * SECOND);
+	assert_int_equal(total("red", FIGURE_RUNNING), 20 * SECOND);
+	assert_int_equal(total("green", FIGURE_RUNNING), 200 * SECOND);
+	assert_int_equal(total("blue", FIGURE_RUNNING), 0);
+}
+
+static void a_row_that_may_be_filed_again_is_not_folded(UNUSED void **state)
+{
+	flood("loud", "blue", 0, 100);
+	book_forget(&book, commit());
+	flood("loud", "green", 0, 10);
+	commit();
+	assert_int_equal(fit(stored_bytes() / 4), 0);
+	book_forget(&book, commit());
+	assert_int_equal(total(NULL, FIGURE_RUNNING), 110 * SECOND);
+	assert_int_equal(total("green", FIGURE_RUNNING), 10 * SECOND);
+}
+
+static void the_oldest_days_go_only_when_all_is_folded(UNUSED void **state)
+{
+	for (int day = 0; day < 3; day++)
+		flood("loud", "blue", day, 10 + day);
+	book_forget(&book, commit());
+	assert_int_equal(fit(1), 2);
+	assert_int_equal(total(NULL, FIGURE_RUNNING), 12 * SECOND);
+}
+
 static void the_shares_of_adjoining_periods_add_up(UNUSED void **state)
 {
 	unsigned seed = 8;
@@ -422,6 +503,9 @@ int main(void)
 		TEST(a_node_counts_only_while_it_keeps_the_books),
 		TEST(the_store_of_version_1_is_read),
 		TEST(a_torn_line_is_filed_again_and_old_days_go),
+		TEST(a_flood_costs_its_own_oldest_labels_and_no_amount),
+		TEST(a_row_that_may_be_filed_again_is_not_folded),
+		TEST(the_oldest_days_go_only_when_all_is_folded),
 		TEST(the_shares_of_adjoining_periods_add_up),
 	};
 
