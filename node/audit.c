@@ -8,6 +8,9 @@
 #include "node/vitals.h"
 
 #define RETRY_MS 1000
+/* Each write wakes the store's writer, so records gather for this long, or up to this size. */
+#define BATCH_MS 20
+#define BATCH_BYTES (64 << 10)
 
 METRIC_COUNTER(drops, "sunaba_audit_records_dropped_total",
 	       "Audit records that the daemon could not queue.");
@@ -63,7 +66,7 @@ int audit_format(struct buf *out, json_t *subject, json_t *record)
 		return -ENOMEM;
 	len = json_dumpb(line, (char *)room, AUDIT_MAX_LINE, JSON_COMPACT | JSON_ENSURE_ASCII);
 	if (len == 0 || len >= AUDIT_MAX_LINE)
-		return -EMSGSIZE;
+		return len ? -EMSGSIZE : -ENOMEM;
 	room[len] = '\n';
 	buf_commit(out, len + 1);
 	return 0;
@@ -77,12 +80,13 @@ static bool has_reserve(const json_t *record)
 	       json_at(record, "of");
 }
 
-static bool enqueue(json_t *subject, json_t *record)
+static int enqueue(json_t *subject, json_t *record)
 {
 	size_t room = AUDIT_MAX_BACKLOG + (has_reserve(record) ? 2 * AUDIT_RESERVE : 0);
 
-	return audit.backlog.len + AUDIT_MAX_LINE <= room &&
-	       audit_format(&audit.backlog, subject, record) == 0;
+	if (audit.backlog.len + AUDIT_MAX_LINE > room)
+		return -ENOBUFS;
+	return audit_format(&audit.backlog, subject, record);
 }
 
 static void admit_losses(void)
@@ -93,7 +97,7 @@ static void admit_losses(void)
 		return;
 	record = json_pack("{sssIss}", "kind", "dropped", "count", audit.dropped, "reason",
 			   "the node could not queue them");
-	if (enqueue(NULL, record))
+	if (enqueue(NULL, record) == 0)
 		audit.dropped = 0;
 }
 
@@ -117,6 +121,8 @@ static void flush(UNUSED void *ctx)
 		watch_set(audit.watch, full ? WATCH_WRITE : 0);
 	if (audit.backlog.len > 0 || audit.dropped > 0)
 		timer_start(audit.timer, RETRY_MS);
+	else
+		timer_stop(audit.timer);
 }
 
 static void on_writable(void *ctx, UNUSED unsigned events)
@@ -167,17 +173,35 @@ json_t *audit_subject(const json_t *plan)
 			 json_text(plan, "sandbox"));
 }
 
-void audit_write(json_t *subject, json_t *record)
+static void conclude(json_t *record, bool queued, size_t len_before)
 {
-	bool idle = audit.backlog.len == 0;
-
 	vitals_count(record);
 	if (!audit.timer)
 		return;
-	if (!enqueue(subject, record)) {
+	if (!queued) {
 		audit.dropped++;
 		metric_count(&drops);
 	}
-	if (idle)
+	if (len_before < BATCH_BYTES && audit.backlog.len >= BATCH_BYTES)
 		timer_start(audit.timer, 0);
+	else if (!timer_running(audit.timer))
+		timer_start(audit.timer, BATCH_MS);
+}
+
+void audit_write(json_t *subject, json_t *record)
+{
+	size_t len = audit.backlog.len;
+
+	conclude(record, audit.timer && enqueue(subject, record) == 0, len);
+}
+
+int audit_try_write(json_t *subject, json_t *record)
+{
+	size_t len = audit.backlog.len;
+	int r = audit.timer ? enqueue(subject, record) : 0;
+
+	if (r == -ENOMEM)
+		return r;
+	conclude(record, r == 0, len);
+	return 0;
 }

@@ -7,8 +7,7 @@
 #define AUDIT_VERSION 1
 #define AUDIT_MAX_LINE (16 * 1024)
 #define AUDIT_MAX_BACKLOG (4 << 20)
-/* Beyond that, and so out of the reach of egress records: for the shims', and then for the node's
- * own. */
+/* Beyond that, out of the reach of egress: one for the shims' records, then one for the node's. */
 #define AUDIT_RESERVE (1 << 20)
 
 /* The descriptor becomes non-blocking, and stays the caller's. */
@@ -20,9 +19,11 @@ void audit_stop(void);
 json_t *audit_subject(const json_t *plan);
 /* The record cannot override the version, the time or the subject. NULL counts as dropped. */
 void audit_write(json_t *subject, json_t *record);
+/* The same, but without memory it counts nothing and fails, for a caller that can try again. */
+int audit_try_write(json_t *subject, json_t *record);
 /* Whether a record that can wait, or whose command can be refused, is to be written now. */
 bool audit_has_room(void);
-/* Hands over what it can now, and not at the loop's next turn. */
+/* Hands over what it can now, and not with the next batch. */
 void audit_flush(void);
 /* Whether a proxy may write it: it is flat, about egress, and claims no field of the others'. */
 bool audit_is_egress(json_t *record);

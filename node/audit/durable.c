@@ -16,7 +16,15 @@ static void sync_one(int root, const char *path)
 		fsync(fd);
 }
 
-void durable_sync(int root, const char *path, bool is_new)
+void durable_begin_sync(int root, const char *path)
+{
+	auto_close int fd = openat(root, path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+
+	if (fd >= 0)
+		sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+}
+
+void durable_sync(int root, const char *path, bool is_new, json_t *synced)
 {
 	char parent[TRAIL_PATH_SIZE], *slash;
 
@@ -25,7 +33,10 @@ void durable_sync(int root, const char *path, bool is_new)
 		return;
 	while ((slash = strrchr(parent, '/'))) {
 		*slash = '\0';
+		if (json_object_get(synced, parent))
+			return;
 		sync_one(root, parent);
+		json_object_set(synced, parent, json_true());
 	}
 }
 
@@ -42,7 +53,7 @@ int durable_create(int root, const char *path, struct span content, size_t room,
 		return error_set(err, r, "create %s", path);
 	}
 	fallocate(fd, FALLOC_FL_KEEP_SIZE, content.len, room);
-	durable_sync(root, path, true);
+	durable_sync(root, path, true, NULL);
 	return 0;
 }
 

@@ -237,7 +237,7 @@ int ledger_open(struct ledger *ledger, int root, struct spool *spool, ledger_ent
 		return set_aside(ledger, err) ?: begin_store(ledger, err);
 	r = lines.len < content.len ? durable_cut(root, newest, lines.len, err) : 0;
 	/* What a killed writer left may be in memory only. */
-	durable_sync(root, newest, true);
+	durable_sync(root, newest, true, NULL);
 	ledger->first = trail_ledger_start(newest);
 	ledger->signed_entry = ledger->first - 1;
 	if (r == 0 && replay(ledger, lines, restated, fn, ctx) < 0)

@@ -49,7 +49,7 @@ static void write_record(const json_t *plan, json_t *record)
 {
 	auto_json json_t *subject = audit_subject(plan);
 
-	audit_write(subject, record);
+	audit_write(subject, subject ? record : NULL);
 	audit_flush();
 }
 

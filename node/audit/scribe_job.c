@@ -11,6 +11,7 @@
 
 #include <poll.h>
 #include <sys/param.h>
+#include <sys/prctl.h>
 
 #define READ_BYTES (256 * 1024)
 #define MAX_SEGMENT_BYTES (4 << 20)
@@ -18,6 +19,7 @@
 #define SWEEP_SHARE 16
 #define SEGMENTS_PER_STORE 64
 #define SWEEP_MS (3600 * 1000LL)
+#define NO_MEMORY_MS 20
 #define NEW_SEGMENT_COST 8192
 /* The ledger is to take twice its shortest span, or more, to fill its share. */
 #define LEDGER_INTERVALS (2 * LEDGER_MIN_SPAN_MS / SEALER_INTERVAL_MS)
@@ -66,8 +68,14 @@ static bool file(struct scribe *scribe, const struct trail_name *trail, enum rec
 	auto_buf struct buf stored = { 0 };
 	char path[TRAIL_PATH_SIZE];
 	struct error err;
-	int r = segments_add(&scribe->segments, trail, class, lines, &stored, path, &err);
+	int r;
 
+	/* Nothing else has these lines any more. Later ones wait in the pipe meanwhile. */
+	while ((r = segments_add(&scribe->segments, trail, class, lines, &stored, path, &err)) ==
+	       -ENOMEM) {
+		buf_done(&stored);
+		poll(NULL, 0, NO_MEMORY_MS);
+	}
 	if (r < 0) {
 		complain(scribe, &err);
 		return false;
@@ -222,8 +230,11 @@ static int serve(struct scribe *scribe, struct error *err)
 		int r;
 
 		keep_house(scribe);
-		if (!room)
-			return error_oom(err);
+		/* Ending would lose the part of a line that has been read. */
+		if (!room) {
+			poll(NULL, 0, NO_MEMORY_MS);
+			continue;
+		}
 		poll(fds, ARRAY_SIZE(fds), sealer_tick_ms(&scribe->sealer));
 		r = reopen_if_changed(scribe, err);
 		if (r < 0)
@@ -261,6 +272,8 @@ int scribe_job(const json_t *input, struct error *err)
 	};
 	int r;
 
+	/* A daemon that crashes leaves records in the pipe, whose end is then this job's end. */
+	prctl(PR_SET_PDEATHSIG, 0);
 	log_open("node", STDERR_FILENO, false);
 	scribe.spool = spool_new(json_at(input, "export"));
 	r = open_store(&scribe, err) ?: serve(&scribe, err);

@@ -281,13 +281,17 @@ static int restate(struct segments *segments, struct error *err)
 int segments_seal(struct segments *segments, struct error *err)
 {
 	auto_buf struct buf seals = { 0 };
+	auto_json json_t *synced = json_object();
 	struct segment_state *state;
 	int r;
 
+	for (state = segments->states; state; state = state->hh.next)
+		if (state->written.bytes != state->sealed.bytes)
+			durable_begin_sync(segments->root, state->path);
 	for (state = segments->states; state; state = state->hh.next) {
 		if (state->written.bytes == state->sealed.bytes)
 			continue;
-		durable_sync(segments->root, state->path, state->sealed.bytes == 0);
+		durable_sync(segments->root, state->path, state->sealed.bytes == 0, synced);
 		if (add_seal(&seals, state->name, &state->written) < 0)
 			return error_oom(err);
 	}

@@ -21,9 +21,14 @@ static int write_record(void *subject, json_t *record, enum record_need need, st
 {
 	auto_json json_t *item = NULL;
 
-	if (need == RECORD_REQUIRED && !audit_has_room())
-		return error_msg(err, EAGAIN,
-				 "refused, since it cannot be recorded in the audit trail now");
+	if (need == RECORD_REQUIRED) {
+		if (!audit_has_room() || audit_try_write(subject, record) < 0)
+			return error_msg(
+				err, EAGAIN,
+				"refused, since it cannot be recorded in the audit trail now");
+		audit_flush();
+		return 0;
+	}
 	if (need == RECORD_ROUTINE) {
 		routines = routines ?: tally_new(MAX_ROUTINES, write_routine, NULL);
 		item = json_pack("[OO]", subject, record);
@@ -49,8 +54,8 @@ void visits_note_port(const json_t *plan, const struct line_request *request)
 	auto_json json_t *record =
 		json_pack("{ss ss si}", "kind", "command", "event", "port", "port", request->port);
 
-	write_record(subject, add_origin(record, request) < 0 ? NULL : record, RECORD_ROUTINE,
-		     NULL);
+	write_record(subject, !subject || add_origin(record, request) < 0 ? NULL : record,
+		     RECORD_ROUTINE, NULL);
 }
 
 struct witness *visits_witness(const json_t *plan, const struct line_request *request,

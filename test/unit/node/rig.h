@@ -14,6 +14,7 @@
 #include "lib/json.h"
 #include "lib/loop.h"
 #include "lib/text.h"
+#include "node/audit.h"
 #include "node/filter.h"
 #include "shim/network.c" // NOLINT(bugprone-suspicious-include): the real one, from another program
 
@@ -107,7 +108,9 @@ static inline json_t *rig_records(void)
 	struct span rest, line;
 	ssize_t n;
 
-	for (rig_run(5); (n = read(rig_audit[0], buf_reserve(&text, 65536), 65536)) > 0; rig_run(1))
+	rig_run(5);
+	for (audit_flush(); (n = read(rig_audit[0], buf_reserve(&text, 65536), 65536)) > 0;
+	     rig_run(1))
 		buf_commit(&text, n);
 	for (rest = buf_span(&text); span_take_until(&rest, '\n', &line);)
 		must(json_array_append_new(records, json_loadb((const char *)line.ptr, line.len,
