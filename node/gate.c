@@ -29,10 +29,10 @@
 #include <uthash.h>
 #include <utlist.h>
 
-/* A proxy that leaves a revocation unanswered for this long is ended, and its connections with it.
- */
+/* A proxy that leaves a revocation unanswered for this long is ended, with its connections. */
 #define ANSWER_DEADLINE_MS 20000
 #define RETRY_MS 2000
+#define NO_MEMORY_MS 100
 /* For the records of the connections that the proxy closes when a pod goes. */
 #define LINGER_MS 5000
 /* A worker is offered this many pods at a time, since each has descriptors to queue. */
@@ -55,7 +55,8 @@ struct gate {
 	struct meter *meter;
 	struct timer *timer;
 
-	json_t *egress; /* of the newest plan */
+	json_t *egress;	   /* of the newest plan */
+	json_t *postponed; /* a newer one still, for which there was no memory */
 	json_int_t generation;
 	bool unreported;
 	gate_applied_fn *applied;
@@ -95,6 +96,16 @@ static bool is_attached(const struct gate *gate)
 	       gate->state == GATE_UPDATING;
 }
 
+/* The first way seldom needs memory. The second closes the channel, for all pods, without it. */
+static void send_detach(struct channel *channel, json_int_t number)
+{
+	char text[64];
+
+	text_print(text, sizeof(text), "{\"type\":\"detach\",\"attachment\":%lld}", number);
+	if (channel_send_encoded(channel, span_from(text)) < 0)
+		channel_send(channel, "detach", json_pack("{sI}", "attachment", number), NULL, 0);
+}
+
 /* Keeps the newest rules, as those that the next attachment will bring into force. */
 static void shut(struct gate *gate, enum gate_state state)
 {
@@ -104,8 +115,7 @@ static void shut(struct gate *gate, enum gate_state state)
 	filter_shut(gate->index);
 	if (channel && is_attached(gate)) {
 		channel_cancel(channel, gate);
-		channel_send(channel, "detach", json_pack("{sI}", "attachment", gate->number), NULL,
-			     0);
+		send_detach(channel, gate->number);
 	}
 	if (!attachment->next)
 		attachment->next = take_ptr(&attachment->current);
@@ -119,6 +129,7 @@ static void drop_plan(struct gate *gate, enum gate_state state)
 	meter_set_rules(gate->meter, NULL);
 	ruleset_free(take_ptr(&gate->attachment.next));
 	json_decref(take_ptr(&gate->egress));
+	json_decref(take_ptr(&gate->postponed));
 }
 
 static void fail(struct gate *gate, const char *cause)
@@ -254,6 +265,7 @@ int gate_apply(struct gate *gate, json_t *plan, struct error *err)
 {
 	int r;
 
+	json_decref(take_ptr(&gate->postponed));
 	/* An update could not tell whether the attachment before it had failed. */
 	if (gate->state == GATE_ATTACHING)
 		shut(gate, GATE_SHUT);
@@ -264,7 +276,20 @@ int gate_apply(struct gate *gate, json_t *plan, struct error *err)
 		set_state(gate, GATE_SHUT);
 	if (r < 0)
 		drop_plan(gate, GATE_SHUT);
-	return r;
+	if (r != -ENOMEM)
+		return r;
+	gate->postponed = json_incref(plan);
+	timer_start(gate->timer, NO_MEMORY_MS);
+	return 0;
+}
+
+static void apply_postponed(struct gate *gate)
+{
+	auto_json json_t *plan = take_ptr(&gate->postponed);
+	struct error err;
+
+	if (gate_apply(gate, plan, &err) < 0)
+		log_error("pod %s has no egress: %s", json_text(plan, "uid") ?: "?", err.message);
 }
 
 static void destroy(struct gate *gate)
@@ -283,6 +308,8 @@ static void on_timer(void *ctx)
 
 	if (gate->state == GATE_LINGERING)
 		destroy(gate);
+	else if (gate->postponed)
+		apply_postponed(gate);
 	else if (gate->state == GATE_RESTING)
 		set_state(gate, GATE_SHUT);
 	else
@@ -382,7 +409,7 @@ static void on_proxy_lost(unsigned worker)
 	struct gate *gate;
 
 	DL_FOREACH(gates, gate)
-		if (gate->worker == worker && gate->state != GATE_LINGERING)
+		if (gate->worker == worker && gate->state != GATE_LINGERING && !gate->postponed)
 			shut(gate, GATE_SHUT);
 }
 

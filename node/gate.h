@@ -42,8 +42,8 @@ int gate_new(unsigned index, const int fds[ATTACHMENT_FDS], gate_applied_fn *fn,
 	     struct gate **ret, struct error *err);
 /*
  * Takes a reference to the plan. If it cannot be put in force, the gate shuts, the cause is
- * returned and no callback follows. Of several plans in quick succession, only the last need be
- * reported.
+ * returned and no callback follows. For want of memory it only shuts, and tries again. Of several
+ * plans in quick succession, only the last need be reported.
  */
 int gate_apply(struct gate *gate, json_t *plan, struct error *err);
 /*

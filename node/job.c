@@ -7,6 +7,8 @@
 
 #include <signal.h>
 
+#include <stdio.h>
+
 #define TOOL_MEMORY (4ULL << 30)
 #define DEADLINE_MS (30 * 60 * 1000)
 
@@ -99,6 +101,47 @@ int job_start(const char *kind, const json_t *input, int fd, job_done_fn *fn, vo
 		return error_oom(err);
 	return supervise((struct child_spec){ .exec = job_exec, .arg = argv }, fd, fn, ctx, ret,
 			 err);
+}
+
+struct errand {
+	job_fn *run;
+	void *arg;
+};
+
+static int run_errand(void *arg, struct error *err)
+{
+	const struct errand *errand = arg;
+
+	/* As an exec would, which is what child_spawn() waits for. */
+	close_range(JOB_FD + 1, ~0U, 0);
+	if (errand->run(errand->arg, err) == 0)
+		_exit(EXIT_SUCCESS);
+	dprintf(STDERR_FILENO, "%s\n", err->message);
+	_exit(EXIT_FAILURE);
+}
+
+int job_fork(job_fn *run, void *arg, int fd, job_done_fn *fn, void *ctx, struct job **ret,
+	     struct error *err)
+{
+	return supervise(
+		(struct child_spec){ .exec = run_errand, .arg = &(struct errand){ run, arg } }, fd,
+		fn, ctx, ret, err);
+}
+
+static void *allocate_or_end(size_t size)
+{
+	void *memory = malloc(size);
+
+	if (!memory) {
+		fputs("out of memory\n", stderr);
+		_exit(EXIT_FAILURE);
+	}
+	return memory;
+}
+
+void job_end_without_memory(void)
+{
+	json_set_alloc_funcs(allocate_or_end, free);
 }
 
 int job_enter_cgroup(const json_t *input, struct error *err)

@@ -21,6 +21,14 @@ typedef void job_done_fn(void *ctx, const struct error *failure);
 /* fd may be negative. */
 int job_start(const char *kind, const json_t *input, int fd, job_done_fn *fn, void *ctx,
 	      struct job **ret, struct error *err);
+/*
+ * The same in a copy of the daemon, for a short job that a pod waits for: loading the program takes
+ * over 10 ms. The copy has the daemon's credentials, so it must read nothing of a tenant's, and it
+ * cannot use the loop.
+ */
+typedef int job_fn(void *arg, struct error *err);
+int job_fork(job_fn *run, void *arg, int fd, job_done_fn *fn, void *ctx, struct job **ret,
+	     struct error *err);
 /* The callback follows, as after any other end. */
 void job_kill(struct job *job);
 
@@ -31,6 +39,11 @@ int job_exec(void *argv, struct error *err);
 
 /* Moves to the builders' cgroup, so that the node pod is not charged for what tenants ask for. */
 int job_enter_cgroup(const json_t *input, struct error *err);
+/*
+ * JSON that could not be parsed would pass for a damaged file, which a job may skip or remove. One
+ * that can be killed at any point had better end.
+ */
+void job_end_without_memory(void);
 uid_t job_uid(void);
 /* Runs a tool in the jail to its end. A failure quotes what it printed. */
 int job_run_tool(struct jail *jail, struct error *err);

@@ -189,8 +189,7 @@ void pins_prune(struct pins *pins, const struct egress *egress)
 		if (pins_allowed(egress, pins->items[i].name))
 			continue;
 		pins->items[i] = pins->items[pins->len - 1];
-		/* If this fails, the next daemon finds the old pin, and judges it by its own plan.
-		 */
+		/* If this fails, the next daemon judges the old pin by its own plan. */
 		save(pins, i, &pins->items[i]);
 		remove_last(pins);
 	}

@@ -60,7 +60,8 @@ int plans_set(json_t *plan, struct error *err)
 		/* The plan that this one would have replaced may allow more. */
 		json_object_del(plans, uid);
 		json_object_del(confirmed, uid);
-		json_object_set_new(refusals, uid, json_string(why.message));
+		if (r != -ENOMEM)
+			json_object_set_new(refusals, uid, json_string(why.message));
 		error_msg(err, -r, "pod %s has no egress: %s", uid, why.message);
 	}
 	on_change(uid);

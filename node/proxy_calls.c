@@ -126,7 +126,7 @@ static int serve_pin(struct channel *channel, struct attachment *attachment,
 		r = add_pin(attachment, name, addresses[i], err);
 	if (r < 0)
 		return error_wrap(err, r, "pin");
-	channel_reply(channel, call->id, json_object(), NULL, 0);
+	channel_acknowledge(channel, call->id);
 	return 0;
 }
 

@@ -135,21 +135,25 @@ static void take_advice(json_t *move)
 	start_afresh(uplink.moved_ms + MIN_STAY_MS - clock_monotonic_ms());
 }
 
-static void take_plan(json_t *plan)
+/* Fails only without memory. */
+static int take_plan(json_t *plan)
 {
 	struct error err;
+	int r = plans_set(plan, &err);
 
-	if (plans_set(plan, &err) == 0)
-		return;
+	if (r == 0 || r == -ENOMEM)
+		return r;
 	log_error("%s", err.message);
 	uplink_send("notice", json_pack("{sO* ss sb ss}", "uid", json_at(plan, "uid"), "reason",
 					"PlanRefused", "warning", true, "message", err.message));
+	return 0;
 }
 
 static int on_message(void *ctx, struct message *message, struct error *err)
 {
 	const char *type = message->type, *uid = json_text(message->body, "uid");
 	struct error failure;
+	int r = 0;
 
 	if (ctx != accepted_context)
 		return error_msg(err, EPROTO, "a message came before the answer to the hello");
@@ -168,7 +172,7 @@ static int on_message(void *ctx, struct message *message, struct error *err)
 		addresses_set_cluster(message->body);
 		gates_reconfigure();
 	} else if (text_equal(type, "plan")) {
-		take_plan(json_at(message->body, "plan"));
+		r = take_plan(json_at(message->body, "plan"));
 	} else if (text_equal(type, "drop") && uid) {
 		plans_drop(uid);
 	} else if (text_equal(type, "claimed")) {
@@ -179,7 +183,7 @@ static int on_message(void *ctx, struct message *message, struct error *err)
 		snapshots_synced();
 		uplink.config.synced();
 	} else if (text_equal(type, "snapshots")) {
-		snapshots_set_orders(json_at(message->body, "orders"));
+		r = snapshots_set_orders(json_at(message->body, "orders"));
 	} else if (text_equal(type, "usage") || text_equal(type, "holdings")) {
 		usage_take_message(type, message->body);
 	} else if (text_equal(type, "retire")) {
@@ -191,7 +195,8 @@ static int on_message(void *ctx, struct message *message, struct error *err)
 	} else if (message->id) {
 		channel_reply_error(uplink.channel, message->id, "this node has no such call");
 	}
-	return 0;
+	/* The link then ends, and the next one brings everything again. */
+	return r < 0 ? error_oom(err) : 0;
 }
 
 static void on_closed(void *ctx, const struct error *why)

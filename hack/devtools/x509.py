@@ -29,12 +29,14 @@ def create_ca(pair: KeyPair, name: str) -> None:
     _create(pair, f"/CN={name}", extensions, [])
 
 
-def issue(pair: KeyPair, ca: KeyPair, subject: str, hosts: Sequence[str] = ()) -> None:
-    """Issues a server certificate for `hosts`, or a client certificate if there are none."""
+def issue(
+    pair: KeyPair, ca: KeyPair, subject: str, hosts: Sequence[str] = (), client: bool = False
+) -> None:
+    """Issues a server certificate for `hosts`, or a client's if there are none or if asked."""
     extensions = [
         "basicConstraints=critical,CA:FALSE",
         "keyUsage=critical,digitalSignature",
-        f"extendedKeyUsage={'serverAuth' if hosts else 'clientAuth'}",
+        f"extendedKeyUsage={'serverAuth' if hosts and not client else 'clientAuth'}",
         "authorityKeyIdentifier=keyid",
     ]
     if hosts:

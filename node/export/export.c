@@ -65,7 +65,7 @@ static int on_message(UNUSED void *ctx, struct message *message, UNUSED struct e
 	if (text_equal(message->type, "record")) {
 		json_array_foreach(json_at(message->body, "records"), i, record)
 			audit_write(NULL, record);
-		channel_reply(export.channel, message->id, json_object(), NULL, 0);
+		channel_acknowledge(export.channel, message->id);
 	}
 	return 0;
 }

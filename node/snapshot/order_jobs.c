@@ -191,7 +191,7 @@ int upload_job(const json_t *input, json_t *result, struct error *err)
 		return error_wrap(err, r, "upload to the bucket");
 	note = json_pack("{si sI}", "version", NOTE_VERSION, "uploadMs",
 			 (json_int_t)MAX(clock_monotonic_ms() - began_ms, 1));
-	shelf_write(path, UPLOADED, note, 0, NULL); /* without it, a restart asks the bucket */
+	shelf_write(path, UPLOADED, note, NULL); /* without it, a restart asks the bucket */
 	if (renames &&
 	    (r = shelf_rename(snapshot_settings.snapshots, path, stored.text, 0, err)) < 0)
 		return r;
@@ -241,7 +241,7 @@ int discard_job(const json_t *input, UNUSED json_t *result, struct error *err)
 		return r;
 	/* It only stops a restarted daemon from trying again, so a full disk may refuse it. */
 	if (note)
-		shelf_write(snapshot_settings.snapshots, name.text, note, 0, NULL);
+		shelf_write(snapshot_settings.snapshots, name.text, note, NULL);
 	else
 		unlink(failed.text);
 	return 0;

@@ -8,6 +8,7 @@
  */
 #include "node/snapshot/orders.h"
 
+#include "lib/json_guard.h"
 #include "lib/log.h"
 #include "lib/metrics.h"
 #include "node/snapshot/report.h"
@@ -35,7 +36,7 @@ static const struct {
 static struct entry *entries;
 static json_t *latest; /* the orders, once they have come */
 
-static void follow(const char *id, json_t *order);
+static int follow(const char *id, json_t *order);
 
 static enum step next_step(const struct entry *entry)
 {
@@ -220,6 +221,7 @@ static void on_wake(void *ctx)
 {
 	struct entry *entry = ctx;
 	enum step step = entry->busy ? entry->step : next_step(entry);
+	unsigned failures = json_failures();
 
 	if (step != entry->step) {
 		lane_leave(&entry->turn);
@@ -230,6 +232,8 @@ static void on_wake(void *ctx)
 	/* In this order, so that no other pod runs a snapshot whose VM could yet be let go. */
 	report_verdicts(entry);
 	report_state(entry);
+	if (json_failures() != failures)
+		timer_start(entry->wake, MIN_RETRY_MS);
 	if (step == FORGET)
 		forget(entry);
 	else if (step != REST && !entry->busy)
@@ -310,16 +314,19 @@ static bool continues(const struct entry *entry, const json_t *order)
 	return told_to(entry, action) || !text_equal(action, "import") || !entry->failure.code;
 }
 
-static void follow(const char *id, json_t *order)
+static int follow(const char *id, json_t *order)
 {
-	struct entry *entry = is_valid(id, order) ? find_or_add(id) : NULL;
+	struct entry *entry;
 
-	if (!entry) {
-		log_error("the order for snapshot %s is malformed, or memory is short", id);
-		return;
+	if (!is_valid(id, order)) {
+		log_error("the order for snapshot %s is malformed", id);
+		return 0;
 	}
+	entry = find_or_add(id);
+	if (!entry)
+		return -ENOMEM;
 	if (!continues(entry, order)) /* it is followed once the entry has been forgotten */
-		return;
+		return 0;
 	if (!told_to(entry, "delete") && text_equal(json_text(order, "action"), "delete"))
 		entry->discarded = false; /* the note of a failure is still there */
 	json_decref(entry->order);
@@ -329,17 +336,19 @@ static void follow(const char *id, json_t *order)
 	if (!is_wanted(entry))
 		give_up(entry);
 	timer_start(entry->wake, 0);
+	return 0;
 }
 
-void orders_set(json_t *orders)
+int orders_set(json_t *orders)
 {
 	struct entry *entry, *next;
 	struct peer *peer;
 	const char *id;
 	json_t *order;
+	int r = 0;
 
 	if (!json_is_object(orders))
-		return;
+		return 0;
 	json_decref(latest);
 	latest = json_incref(orders);
 	HASH_ITER(hh, entries, entry, next) {
@@ -350,9 +359,10 @@ void orders_set(json_t *orders)
 		}
 	}
 	json_object_foreach(orders, id, order)
-		follow(id, order);
+		r = follow(id, order) ?: r;
 	DL_FOREACH(peers, peer)
 		orders_judge(peer);
+	return r;
 }
 
 void orders_judge(struct peer *peer)

@@ -3,8 +3,8 @@
 
 #include "node/snapshot/peer.h"
 
-/* All of this node's orders, by id. */
-void orders_set(json_t *orders);
+/* All of this node's orders, by id. Fails only without memory, and can then be repeated. */
+int orders_set(json_t *orders);
 /* A new link has begun, on which nothing has been reported. */
 void orders_linked(void);
 /* The disk or the bucket's settings may have changed. */

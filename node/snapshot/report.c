@@ -48,8 +48,7 @@ void report_state(struct entry *entry)
 
 void report_verdicts(const struct entry *entry)
 {
-	/* The controller says "keep" only of what it has seen stored, and may have let others run.
-	 */
+	/* "keep" is only for what the controller has seen stored, and may have let others run. */
 	bool saved = told_to(entry, "keep") || (is_wanted(entry) && is_stored(entry));
 	bool absent = entry->discarded || (entry->inspected && !entry->summary);
 	/* A capture that is to be made again, after a restart, waits for just this verdict. */

@@ -119,10 +119,10 @@ static void mark(struct call *call)
 
 	call->busy = true;
 	call->mark_jobs++;
-	if (task_start("mark",
-		       json_pack("{ss sO sI}", "id", call->peer->uid, "restore", call->restore,
-				 "shim", (json_int_t)call->peer->index),
-		       on_marked, call, &task, &err) < 0)
+	if (task_fork(mark_job,
+		      json_pack("{ss sO sI}", "id", call->peer->uid, "restore", call->restore,
+				"shim", (json_int_t)call->peer->index),
+		      on_marked, call, &task, &err) < 0)
 		on_marked(call, NULL, &err);
 }
 

@@ -157,26 +157,16 @@ int shelf_rename(const char *directory, const char *from, const char *to, unsign
 	return 0;
 }
 
-int shelf_write(const char *directory, const char *name, const json_t *content, unsigned flags,
-		struct error *err)
+int shelf_write(const char *directory, const char *name, const json_t *content, struct error *err)
 {
-	struct path draft = path_of("%s/%s.%d.new", directory, name, getpid());
-	struct path path = path_of("%s/%s", directory, name);
-	auto_free char *text = json_dumps(content, JSON_COMPACT);
-	auto_close int fd = -1;
-	int r;
+	auto_close int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	auto_buf struct buf text = { 0 };
 
-	if (!text)
+	if (fd < 0)
+		return error_set(err, errno, "open %s", directory);
+	if (json_append_to(&text, content) < 0)
 		return error_oom(err);
-	fd = open(draft.text, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
-	r = fd < 0 ? negative_errno(errno) : fs_write_all(fd, span_from(text));
-	if (r < 0 || fsync(fd) < 0)
-		r = error_set(err, r < 0 ? r : errno, "write %s", path.text);
-	else
-		r = shelf_rename(directory, draft.text, path.text, flags, err);
-	if (r < 0)
-		unlink(draft.text);
-	return r;
+	return fs_replace_durably(fd, name, buf_span(&text), 0600, err);
 }
 
 /* The manifest goes first. Unlike a rename, that needs no free space. */

@@ -48,7 +48,6 @@ int shelf_hold(const char *path, int *ret_fd, struct error *err);
 int shelf_rename(const char *directory, const char *from, const char *to, unsigned flags,
 		 struct error *err);
 /* Writes a small file in the same way. */
-int shelf_write(const char *directory, const char *name, const json_t *content, unsigned flags,
-		struct error *err);
+int shelf_write(const char *directory, const char *name, const json_t *content, struct error *err);
 /* -EBUSY while it is held. Once this has begun the directory is no snapshot, whatever follows. */
 int shelf_remove(const char *path, struct error *err);

@@ -9,7 +9,6 @@
 #include "node/snapshot/cpu.h"
 #include "node/snapshot/fetch_job.h"
 #include "node/snapshot/fit.h"
-#include "node/snapshot/marks.h"
 #include "node/snapshot/order_jobs.h"
 #include "node/snapshot/orders.h"
 #include "node/snapshot/restore.h"
@@ -71,8 +70,8 @@ task_fn *snapshots_job(const char *kind)
 		task_fn *run;
 	} jobs[] = {
 		{ "describe", describe_job }, { "discard", discard_job }, { "erase", erase_job },
-		{ "fetch", fetch_job },	      { "inspect", inspect_job }, { "mark", mark_job },
-		{ "seal", seal_job },	      { "upload", upload_job },
+		{ "fetch", fetch_job },	      { "inspect", inspect_job }, { "seal", seal_job },
+		{ "upload", upload_job },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(jobs); i++)
@@ -100,9 +99,9 @@ void snapshots_synced(void)
 	synced = true;
 }
 
-void snapshots_set_orders(json_t *orders)
+int snapshots_set_orders(json_t *orders)
 {
-	orders_set(orders);
+	return orders_set(orders);
 }
 
 bool snapshots_plan_came(const json_t *plan, bool attached)

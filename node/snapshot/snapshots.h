@@ -16,7 +16,8 @@ task_fn *snapshots_job(const char *kind);
 json_t *snapshots_extend_status(json_t *status);
 void snapshots_linked(void);
 void snapshots_synced(void);
-void snapshots_set_orders(json_t *orders);
+/* Fails only without memory. */
+int snapshots_set_orders(json_t *orders);
 /* Returns whether the pod is going to need a template. */
 bool snapshots_plan_came(const json_t *plan, bool attached);
 

@@ -58,27 +58,61 @@ static void on_done(void *ctx, const struct error *failure)
 	task->fn(task->ctx, result, result ? NULL : &why);
 }
 
+static void task_free(struct task *task)
+{
+	close_fd(&task->fd);
+	free(task);
+}
+DEFINE_CLEANUP(struct task *, task_free)
+
+/* Takes the input. */
+static int task_new(json_t *input, task_done_fn *fn, void *ctx, struct task **ret,
+		    struct error *err)
+{
+	auto_json json_t *message =
+		json_pack("{so so}", "input", input, "settings", settings_pack());
+	auto_with(task_free) struct task *task = malloc(sizeof(*task));
+	int r;
+
+	if (!task)
+		return error_oom(err);
+	*task = (struct task){ .fd = memfd_create("task", MFD_CLOEXEC), .fn = fn, .ctx = ctx };
+	if (task->fd < 0)
+		return error_set(err, errno, "create a job's message");
+	r = put(task->fd, message, err);
+	if (r == 0)
+		*ret = take_ptr(&task);
+	return r;
+}
+
 int task_start(const char *kind, json_t *input, task_done_fn *fn, void *ctx, struct task **ret,
 	       struct error *err)
 {
 	auto_json json_t *label = json_pack("{ss*}", "id", json_text(input, "id"));
-	auto_json json_t *message =
-		json_pack("{so so}", "input", input, "settings", settings_pack());
-	auto_close int fd = memfd_create("task", MFD_CLOEXEC);
-	auto_free struct task *task = NULL;
+	auto_with(task_free) struct task *task = NULL;
 	int r;
 
-	if (fd < 0)
-		return error_set(err, errno, "create a job's message");
-	task = calloc(1, sizeof(*task));
-	if (!task)
-		return error_oom(err);
-	if ((r = put(fd, message, err)) < 0 ||
-	    (r = job_start(kind, label, fd, on_done, task, &task->job, err)) < 0)
+	if ((r = task_new(input, fn, ctx, &task, err)) < 0 ||
+	    (r = job_start(kind, label, task->fd, on_done, task, &task->job, err)) < 0)
 		return r;
-	task->fd = take_fd(&fd);
-	task->fn = fn;
-	task->ctx = ctx;
+	*ret = take_ptr(&task);
+	return 0;
+}
+
+static int run_forked(void *run, struct error *err)
+{
+	return task_main(*(task_fn **)run, err);
+}
+
+int task_fork(task_fn *run, json_t *input, task_done_fn *fn, void *ctx, struct task **ret,
+	      struct error *err)
+{
+	auto_with(task_free) struct task *task = NULL;
+	int r;
+
+	if ((r = task_new(input, fn, ctx, &task, err)) < 0 ||
+	    (r = job_fork(run_forked, &run, task->fd, on_done, task, &task->job, err)) < 0)
+		return r;
 	*ret = take_ptr(&task);
 	return 0;
 }
@@ -90,13 +124,17 @@ void task_kill(struct task *task)
 
 int task_main(task_fn *fn, struct error *err)
 {
-	auto_json json_t *message = get(JOB_FD), *result = json_object(), *outcome = NULL;
+	auto_json json_t *message = NULL, *result = NULL, *outcome = NULL;
 	struct error why;
-	int r = settings_unpack(json_at(message, "settings"), err);
+	int r;
 
+	job_end_without_memory();
+	message = get(JOB_FD);
+	result = json_object();
+	r = settings_unpack(json_at(message, "settings"), err);
 	if (r < 0)
 		return r;
-	r = result ? fn(json_at(message, "input"), result, &why) : error_oom(&why);
+	r = fn(json_at(message, "input"), result, &why);
 	if (r < 0)
 		outcome = json_pack("{si so}", "code", -r, "error",
 				    json_escaped(span_from(why.message)));

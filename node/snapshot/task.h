@@ -12,19 +12,23 @@
 #define TASK_UNFINISHED EINPROGRESS
 
 struct task;
+
+/* result is an empty object to fill. */
+typedef int task_fn(const json_t *input, json_t *result, struct error *err);
 /* Exactly one of result and failure is set. The task has been freed. */
 typedef void task_done_fn(void *ctx, json_t *result, const struct error *failure);
 
 /* Takes the reference to input. Its "id", if any, shows in the list of processes. */
 int task_start(const char *kind, json_t *input, task_done_fn *fn, void *ctx, struct task **ret,
 	       struct error *err);
+/* The same, by job_fork(). */
+int task_fork(task_fn *run, json_t *input, task_done_fn *fn, void *ctx, struct task **ret,
+	      struct error *err);
 /* The callback follows, once the process can do no more. */
 void task_kill(struct task *task);
 
 /* ---- In the job ---- */
 
-/* result is an empty object to fill. */
-typedef int task_fn(const json_t *input, json_t *result, struct error *err);
 int task_main(task_fn *fn, struct error *err);
 /* For work whose cost a tenant decides. See job_enter_cgroup(). */
 int task_enter_cgroup(struct error *err);

@@ -1,5 +1,13 @@
 #include "test/unit/node/snapshot_rig.h"
 
+/* In place of libc's, to kill the job that has written a mark. */
+int fsync(int fd)
+{
+	if (unlink(at("kill-at-sync")) == 0)
+		raise(SIGKILL);
+	return fdatasync(fd);
+}
+
 static void on_reply(void *ctx, struct message *reply, const struct error *failure)
 {
 	struct shim *shim = ctx;
@@ -203,8 +211,9 @@ static void a_pod_uses_its_restore_once(UNUSED void **state)
 	assert_null(call(twin, "restore"));
 	/* The snapshot is deleted under a fork that has its files. */
 	set_plan(shim, "team", json_incref(json_at(plan, "restore")));
-	put(at("kill-after-mark"), "");
+	put(at("kill-at-sync"), "");
 	assert_null(call(shim, "commit"));
+	assert_false(exists(at("kill-at-sync")));
 	assert_string_equal(json_text(last_sent("restored", "uid", "f1"), "snapshot"), "09");
 	assert_null(call(shim, "commit"));
 	assert_contains(call(twin, "commit"), "has run this snapshot before");
