@@ -20,10 +20,3 @@ int address_parse(const char *text, uint32_t *ret)
 	*ret = ntohl(packed.s_addr);
 	return 0;
 }
-
-struct sockaddr_in address_with_port(uint32_t address, uint16_t port)
-{
-	return (struct sockaddr_in){ .sin_family = AF_INET,
-				     .sin_port = htons(port),
-				     .sin_addr = { htonl(address) } };
-}

@@ -8,4 +8,3 @@
 const char *address_format(char out[INET_ADDRSTRLEN], uint32_t address);
 /* text may be NULL. */
 int address_parse(const char *text, uint32_t *ret);
-struct sockaddr_in address_with_port(uint32_t address, uint16_t port);

@@ -4,7 +4,6 @@
 #include "lib/hostname.h"
 #include "lib/ip.h"
 
-#define DNS_PORT 53
 #define DNS_TYPE_A 1
 #define DNS_TYPE_AAAA 28
 #define DNS_CLASS_IN 1

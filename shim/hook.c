@@ -6,7 +6,7 @@
 #include <signal.h>
 #include <sys/param.h>
 
-/* No id of containerd's has a dash. */
+/* No id of CRI's has a dash. */
 #define EXEC_ID "after-restore"
 #define MAX_QUOTE 200
 #define QUOTE_MS 2000

@@ -7,7 +7,7 @@
 #include "lib/loop.h"
 #include "shim/inbound_dial.h"
 #include "shim/inbound_screen.h"
-#include "shim/inbound_witness.h"
+#include "shim/inbound_sighting.h"
 
 #include <netinet/tcp.h>
 #include <utlist.h>
@@ -32,8 +32,8 @@ struct connection {
 	int client;		 /* unless the screen or the bridge has it */
 	struct buf said;	 /* to the screen */
 	inbound_greet_fn *greet; /* until it has been called, if the client came by a line */
-	struct witness witness;
-	bool witnessed;
+	struct sighting sighting;
+	bool sighted;
 	/* It has one of these at a time, in this order. The first two only if the guest is away. */
 	struct screen *screen;
 	struct timer *waiting;
@@ -90,7 +90,7 @@ static void connection_free(void *ctx)
 	bridge_free(connection->bridge);
 	inet_reset(connection->client);
 	buf_done(&connection->said);
-	witness_done(&connection->witness);
+	sighting_done(&connection->sighting);
 	free(connection);
 	tell_observer(tcp->site);
 }
@@ -100,8 +100,8 @@ static void connection_end(void *ctx)
 	struct connection *connection = ctx;
 	struct inbound_site *site = connection->tcp->site;
 
-	if (!connection->witnessed ||
-	    !witness_testify(&connection->witness, &site->probes, connection->port))
+	if (!connection->sighted ||
+	    !sighting_conclude(&connection->sighting, &site->probes, connection->port))
 		site->uses++;
 	connection_free(connection);
 }
@@ -110,18 +110,18 @@ static void on_passed(void *ctx, bool from_client, struct span bytes)
 {
 	struct connection *connection = ctx;
 
-	witness_hear(&connection->witness, from_client, bytes, clock_monotonic_ms());
+	sighting_hear(&connection->sighting, from_client, bytes, clock_monotonic_ms());
 }
 
-static void start_witness(struct connection *connection)
+static void start_sighting(struct connection *connection)
 {
 	const struct inbound_site *site = connection->tcp->site;
 
 	if (!site->may_sleep ||
 	    !probes_expect(&site->probes, connection->client_address, connection->port))
 		return;
-	connection->witnessed = true;
-	connection->witness.began_ms = clock_monotonic_ms();
+	connection->sighted = true;
+	connection->sighting.began_ms = clock_monotonic_ms();
 	if (connection->said.len > 0)
 		on_passed(connection, true, buf_span(&connection->said));
 	bridge_observe(connection->bridge, on_passed);
@@ -146,7 +146,7 @@ static void on_dialled(void *ctx, int server)
 		connection_end(connection);
 		return;
 	}
-	start_witness(connection);
+	start_sighting(connection);
 	buf_done(&connection->said);
 }
 

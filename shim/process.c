@@ -1,12 +1,12 @@
 #include "shim/process.h"
 
-#include "lib/clock.h"
 #include "lib/session.h"
 #include "lib/ttrpc_wire.h"
 #include "shim/audit/commands.h"
 #include "shim/audit/lifecycle.h"
 #include "shim/idle.h"
 #include "shim/logger.h"
+#include "shim/process_private.h"
 #include "shim/roster.h"
 #include "shim/session.h"
 #include "shim/stages.h"
@@ -14,118 +14,11 @@
 #include "shim/volumes.h"
 
 #include <signal.h>
-#include <utlist.h>
-
-/* A guest that lets SIGKILL go unanswered for this long is frozen, or lying. */
-#define KILL_DEADLINE_MS (20 * 1000)
-#define REOPEN_LOG_MS 200
-#define STOP_POLL_MS 20
-
-struct waiter {
-	struct process *process;
-	struct ttrpc_call *call;
-	struct waiter *prev, *next;
-};
 
 bool process_runs(const struct process *process, const char *program)
 {
 	return process->spec && process->spec->n_args > 0 &&
 	       text_equal(process->spec->args[0], program);
-}
-
-void reply_with_pid(const struct process *process, struct ttrpc_call *call)
-{
-	Task__PidResponse response = TASK__PID_RESPONSE__INIT;
-
-	response.pid = process->pid;
-	ttrpc_reply(call, &response);
-}
-
-struct late_reply {
-	struct process *process;
-	struct ttrpc_call *call;
-	void *response;
-	struct timer *timer;
-	struct late_reply *prev, *next;
-};
-
-static void late_reply_free(struct late_reply *late)
-{
-	if (!late)
-		return;
-	message_free(late->response);
-	timer_free(late->timer);
-	free(late);
-}
-
-static void send_late(void *ctx)
-{
-	struct late_reply *late = ctx;
-
-	DL_DELETE(late->process->late_replies, late);
-	ttrpc_reply(late->call, late->response);
-	late_reply_free(late);
-}
-
-/*
- * A containerd that has restarted opens a task's fifos in the background, and gives that up as soon
- * as it hears that the task has stopped. A quick answer would lose the log's last lines.
- */
-void reply_with_state(struct process *process, struct ttrpc_call *call,
-		      const Task__StateResponse *state)
-{
-	auto_buf struct buf packed = { 0 };
-	struct late_reply *late = NULL;
-
-	if (process->status == TASK__STATUS__STOPPED && process->fifos &&
-	    fifos_hold_unread_log(process->fifos) && message_pack(&packed, state) == 0 &&
-	    (late = malloc(sizeof(*late))))
-		*late = (struct late_reply){ .process = process,
-					     .call = call,
-					     .response = message_unpack(state->base.descriptor,
-									buf_span(&packed)),
-					     .timer = timer_new(send_late, late) };
-	if (late && late->response && late->timer) {
-		DL_APPEND(process->late_replies, late);
-		timer_start(late->timer, REOPEN_LOG_MS);
-		return;
-	}
-	late_reply_free(late);
-	ttrpc_reply(call, state);
-}
-
-static void reply_with_exit(struct process *process, struct ttrpc_call *call)
-{
-	Task__WaitResponse response = TASK__WAIT_RESPONSE__INIT;
-
-	response.exit_status = process->exit_status;
-	response.exited_at = &process->exited_at;
-	ttrpc_reply(call, &response);
-}
-
-static void forget_waiter(void *ctx, UNUSED struct ttrpc_call *call)
-{
-	struct waiter *waiter = ctx;
-
-	DL_DELETE(waiter->process->waiters, waiter);
-	free(waiter);
-}
-
-int process_wait(struct process *process, struct ttrpc_call *call, struct error *err)
-{
-	struct waiter *waiter;
-
-	if (process->status == TASK__STATUS__STOPPED) {
-		reply_with_exit(process, call);
-		return 0;
-	}
-	waiter = malloc(sizeof(*waiter));
-	if (!waiter)
-		return error_oom(err);
-	*waiter = (struct waiter){ .process = process, .call = call };
-	DL_APPEND(process->waiters, waiter);
-	ttrpc_on_cancel(call, forget_waiter, waiter);
-	return 0;
 }
 
 static void note_end(struct process *process, bool ran)
@@ -151,7 +44,6 @@ void process_end(struct process *process, uint32_t exit_status)
 	static const struct error ended = { EIO, "the process ended before it started" };
 	Events__TaskExit event = EVENTS__TASK_EXIT__INIT;
 	bool ran = process_is_live(process);
-	struct waiter *waiter, *next;
 
 	if (process->status == TASK__STATUS__STOPPED)
 		return;
@@ -183,11 +75,7 @@ void process_end(struct process *process, uint32_t exit_status)
 	event.exited_at = &process->exited_at;
 	if (ran)
 		events_publish("/tasks/exit", &event);
-	DL_FOREACH_SAFE(process->waiters, waiter, next) {
-		reply_with_exit(process, waiter->call);
-		free(waiter);
-	}
-	process->waiters = NULL;
+	process_answer_waiters(process);
 }
 
 static void on_collected(void *ctx)
@@ -379,18 +267,6 @@ static int start_in_guest(struct process *process, struct error *err)
 			  err);
 }
 
-/* Returns whether it has to wait, in which case on_stop_due() follows. */
-static bool defer_stop(struct process *process)
-{
-	int64_t now_ms = clock_monotonic_ms();
-
-	process->stop.since_ms = process->stop.since_ms ?: now_ms;
-	if (!errand_stop_must_wait(process->pod->plan, now_ms - process->stop.since_ms))
-		return false;
-	timer_start(process->stop.timer, STOP_POLL_MS);
-	return true;
-}
-
 void process_launch(struct process *process)
 {
 	struct error err;
@@ -399,7 +275,7 @@ void process_launch(struct process *process)
 		process_pretend(process, 0);
 		return;
 	}
-	if (process->errand == ERRAND_PRE_STOP && defer_stop(process))
+	if (process->errand == ERRAND_PRE_STOP && process_defer_stop(process))
 		return;
 	if (process_runs(process, SESSION_COMMAND) && session_check_agent(&err) < 0) {
 		refuse_session(process, &err);
@@ -443,81 +319,6 @@ int process_start(struct process *process, struct ttrpc_call *call, struct error
 	else if (r == 0)
 		process_launch(process);
 	return r;
-}
-
-static void on_kill_deadline(void *ctx)
-{
-	struct process *process = ctx;
-	struct error why;
-
-	if (process->kind == PROCESS_EXEC) {
-		process_end(process, STATUS_SIGNALLED(SIGKILL));
-		return;
-	}
-	error_msg(&why, EIO, "the guest did not end container %s within %d s of SIGKILL",
-		  process->id, KILL_DEADLINE_MS / 1000);
-	pod_stop(process->pod, &why);
-}
-
-static void send_signal(struct process *process, unsigned signal, bool all)
-{
-	Grpc__SignalProcessRequest request = GRPC__SIGNAL_PROCESS_REQUEST__INIT;
-
-	request.container_id = process->container_id;
-	/* CRI sets "all" when it cleans up an exec, and does not mean the whole container. */
-	request.exec_id = all && process->kind == PROCESS_FIRST ? "" : process->id;
-	request.signal = signal;
-	request.with_family = process->timed_out;
-	presence_stay(process->pod);
-	guest_tell(process->pod->guest, "SignalProcess", &request);
-	if (signal == SIGKILL && !process->exited && !timer_running(process->kill_deadline))
-		timer_start(process->kill_deadline, KILL_DEADLINE_MS);
-}
-
-void process_kill(struct process *process)
-{
-	if (process->status != TASK__STATUS__STOPPED)
-		send_signal(process, SIGKILL, false);
-}
-
-static void on_stop_due(void *ctx)
-{
-	struct process *process = ctx;
-
-	if (process->kind == PROCESS_EXEC)
-		process_launch(process);
-	/* A saved workload must do nothing more, and one that is not yet adopted has done nothing.
-	 */
-	else if (process->pod->snapshot.saved || process->detached)
-		pod_stop(process->pod, NULL);
-	else if (!defer_stop(process))
-		send_signal(process, process->stop.signal, process->stop.all);
-}
-
-/* Never waits for the guest: any error here could leave the pod terminating for ever. */
-int process_signal(struct process *process, unsigned signal, bool all, struct error *err)
-{
-	bool started = process_is_live(process) || process->starting;
-
-	if (process->status == TASK__STATUS__STOPPED)
-		return error_msg(err, ENOENT, "process already finished");
-	if (process->kind == PROCESS_SANDBOX) {
-		if (signal == SIGKILL || signal == SIGTERM || signal == SIGINT)
-			pod_stop(process->pod, NULL);
-		return 0;
-	}
-	if (!started && process->kind == PROCESS_EXEC)
-		return error_msg(err, EBUSY, "process not started");
-	if (!started || (process->detached && process->kind == PROCESS_EXEC)) {
-		process_end(process, STATUS_SIGNALLED(signal));
-	} else if (process->kind == PROCESS_EXEC) {
-		send_signal(process, signal, all);
-	} else {
-		process->stop.signal = signal;
-		process->stop.all = all;
-		on_stop_due(process);
-	}
-	return 0;
 }
 
 void process_explain_end(struct process *process, const struct error *why)
@@ -574,8 +375,8 @@ int process_new(struct pod *pod, enum process_kind kind, const char *container_i
 			   paths->terminal },
 		.pid = getpid(),
 		.status = TASK__STATUS__CREATED,
-		.kill_deadline = timer_new(on_kill_deadline, process),
-		.stop.timer = timer_new(on_stop_due, process),
+		.kill_deadline = timer_new(process_on_kill_deadline, process),
+		.stop.timer = timer_new(process_on_stop_due, process),
 		.size = GRPC__TTY_WIN_RESIZE_REQUEST__INIT,
 	};
 	if (!process->container_id || !process->id || !process->paths.in || !process->paths.out ||
@@ -592,13 +393,10 @@ int process_new(struct pod *pod, enum process_kind kind, const char *container_i
 
 void process_free(struct process *process)
 {
-	struct late_reply *late, *next;
-
 	if (!process)
 		return;
 	process_end(process, STATUS_SIGNALLED(SIGKILL));
-	DL_FOREACH_SAFE(process->late_replies, late, next)
-		send_late(late);
+	process_flush_replies(process);
 	fifos_free(process->fifos);
 	if (process->spec) {
 		Sunaba__Agent__V1__ProcessRequest request = name_in_guest(process);

@@ -221,7 +221,8 @@ static int receive_some(struct remote *remote, struct error *err)
 	return r;
 }
 
-void remote_prepare(const struct remote *remote, struct pollfd *ret, int *timeout_ms)
+/* Fills in what to poll for, and lowers the timeout, where -1 is none. */
+static void prepare(const struct remote *remote, struct pollfd *ret, int *timeout_ms)
 {
 	int64_t due_ms = MAX(remote->ping_at_ms - clock_monotonic_ms(), 0);
 
@@ -238,7 +239,8 @@ void remote_prepare(const struct remote *remote, struct pollfd *ret, int *timeou
 		*timeout_ms = (int)due_ms;
 }
 
-int remote_pump(struct remote *remote, struct error *err)
+/* Does what I/O it can without blocking, with the pings. */
+static int pump(struct remote *remote, struct error *err)
 {
 	int64_t now_ms = clock_monotonic_ms();
 	int r = receive_some(remote, err);
@@ -260,12 +262,12 @@ int remote_wait(struct remote *remote, struct pollfd *others, size_t n_others, i
 	assert(n_others <= MAX_OTHERS);
 	for (size_t i = 0; i < n_others; i++)
 		all[i] = (struct pollfd){ others[i].fd, others[i].events, 0 };
-	remote_prepare(remote, &all[n_others], &timeout_ms);
+	prepare(remote, &all[n_others], &timeout_ms);
 	if (poll(all, n_others + 1, timeout_ms) < 0 && errno != EINTR)
 		return error_set(err, errno, "wait for the API server");
 	for (size_t i = 0; i < n_others; i++)
 		others[i].revents = all[i].revents;
-	return remote_pump(remote, err);
+	return pump(remote, err);
 }
 
 int remote_read(struct remote *remote, struct span *ret, struct error *err)

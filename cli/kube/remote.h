@@ -43,10 +43,3 @@ int remote_result(struct remote *remote, struct error *err);
 /* As poll() on the caller's few descriptors, but it also returns once the stream has moved. */
 int remote_wait(struct remote *remote, struct pollfd *others, size_t n_others, int timeout_ms,
 		struct error *err);
-
-/*
- * The halves of remote_wait(), for several streams. The first fills in what to poll for, and lowers
- * the timeout, where -1 is none. The second does what I/O it can, with the pings, and never blocks.
- */
-void remote_prepare(const struct remote *remote, struct pollfd *ret, int *timeout_ms);
-int remote_pump(struct remote *remote, struct error *err);

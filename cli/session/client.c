@@ -2,6 +2,7 @@
 
 #include "cli/interrupt.h"
 #include "lib/clock.h"
+#include "lib/utf8.h"
 
 #define SILENCE_S 300
 /* How late a signal is noticed that came just before a wait. */
@@ -27,9 +28,9 @@ void session_free(struct session *session)
 
 int session_check_text(const char *text, struct error *err)
 {
-	auto_json json_t *string = text ? json_string(text) : json_null();
-
-	return string ? 0 : error_msg(err, EILSEQ, "\"%.100s\" is not UTF-8, and must be", text);
+	if (text && !utf8_is_valid(span_from(text)))
+		return error_msg(err, EILSEQ, "\"%.100s\" is not UTF-8, and must be", text);
+	return 0;
 }
 
 int session_tell(struct session *session, const char *type, json_t *fields, struct error *err)

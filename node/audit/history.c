@@ -10,8 +10,8 @@
 #include "lib/clock.h"
 #include "lib/fs.h"
 #include "lib/paths.h"
-#include "lib/suggestion.h"
 #include "lib/text.h"
+#include "node/audit/suggestion.h"
 #include "node/questions.h"
 
 #define DEFAULT_LIMIT 100

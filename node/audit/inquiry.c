@@ -5,7 +5,7 @@
 #include "lib/flags.h"
 #include "lib/fs.h"
 #include "lib/paths.h"
-#include "lib/suggestion.h"
+#include "node/audit/suggestion.h"
 
 #include <stdio.h>
 

@@ -1,5 +1,5 @@
 /* Recognising probes and their outcomes, with no sockets. */
-#include "shim/inbound_witness.h"
+#include "shim/inbound_sighting.h"
 #include "test/unit/shim/kubelet.h"
 
 #include <assert.h>
@@ -155,14 +155,14 @@ static int tear_down(UNUSED void **state)
 
 static bool exchange(const char *request, const char *response, int64_t ended_ms, const char *late)
 {
-	__attribute__((cleanup(witness_done))) struct witness witness = { 0 };
+	__attribute__((cleanup(sighting_done))) struct sighting sighting = { 0 };
 
 	if (*request)
-		witness_hear(&witness, true, span_from(request), 0);
-	witness_hear(&witness, false, span_from(response), 0);
-	witness_hear(&witness, true, span_from(""), ended_ms);
-	witness_hear(&witness, false, span_from(late), ended_ms);
-	return witness_testify(&witness, &probes, PORT);
+		sighting_hear(&sighting, true, span_from(request), 0);
+	sighting_hear(&sighting, false, span_from(response), 0);
+	sighting_hear(&sighting, true, span_from(""), ended_ms);
+	sighting_hear(&sighting, false, span_from(late), ended_ms);
+	return sighting_conclude(&sighting, &probes, PORT);
 }
 
 static void each_probe_is_doubted_until_it_passes(UNUSED void **state)

@@ -1,5 +1,5 @@
 /* The guest chose every value in a record, so only those that a rule could have are printed. */
-#include "lib/suggestion.h"
+#include "node/audit/suggestion.h"
 
 #include "lib/egress.h"
 #include "lib/text.h"

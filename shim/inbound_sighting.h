@@ -4,14 +4,14 @@
 #include "shim/inbound_probes.h"
 
 /* Zeroed, it has seen nothing. It changes and delays no byte. */
-struct witness {
+struct sighting {
 	int64_t began_ms;
 	struct buf request, response;
 	bool client_ended, client_lingered;
 };
 
 /* An empty span is the end of that side's stream. */
-void witness_hear(struct witness *witness, bool from_client, struct span bytes, int64_t now_ms);
+void sighting_hear(struct sighting *sighting, bool from_client, struct span bytes, int64_t now_ms);
 /* Records a probe's outcome. Returns true only for one that passed. */
-bool witness_testify(const struct witness *witness, struct probes *probes, uint16_t port);
-void witness_done(struct witness *witness);
+bool sighting_conclude(const struct sighting *sighting, struct probes *probes, uint16_t port);
+void sighting_done(struct sighting *sighting);
