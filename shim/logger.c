@@ -10,6 +10,15 @@ struct command {
 	struct strv argv, environment;
 };
 
+struct logger {
+	int fd;
+	struct watch *watch;
+	timer_fn *fn;
+	void *ctx;
+};
+
+DEFINE_CLEANUP(struct logger *, logger_free)
+
 /* Undoes a URI's escapes. A NUL is none that a path or an argument could hold. */
 static int add_word(struct strv *words, struct span text, bool in_query)
 {
@@ -45,7 +54,8 @@ static struct span take_part(struct span *in, char separator)
 
 int logger_parse(const char *uri, enum logger_kind *ret_kind, struct strv *words, struct error *err)
 {
-	const char *file = text_after(uri, "file://"), *program = text_after(uri, "binary://");
+	const char *file = text_after(uri, "file://"), *v2 = text_after(uri, "binary-v2://");
+	const char *program = v2 ?: text_after(uri, "binary://");
 	struct span rest;
 	int r;
 
@@ -63,7 +73,7 @@ int logger_parse(const char *uri, enum logger_kind *ret_kind, struct strv *words
 	}
 	if (r < 0)
 		return error_set(err, r, "read the URI \"%s\"", uri);
-	*ret_kind = file ? LOGGER_FILE : LOGGER_PROGRAM;
+	*ret_kind = file ? LOGGER_FILE : v2 ? LOGGER_PROGRAM_V2 : LOGGER_PROGRAM;
 	return 0;
 }
 
@@ -101,8 +111,8 @@ static void on_program_exited(void *ctx, UNUSED int status)
 	free(child);
 }
 
-/* Descriptor 5 is for it to say that it is ready. Nothing waits for that: the pipes hold back. */
-static int start_program(struct command *command, int ret_fds[2], struct error *err)
+/* With `ready` negative, nothing waits for it to be so: the pipes hold back. */
+static int start_program(struct command *command, int ready, int ret_fds[2], struct error *err)
 {
 	auto_free struct child **child = malloc(sizeof(struct child *));
 	int out[2] = { -1, -1 }, errors[2] = { -1, -1 }, r;
@@ -112,7 +122,7 @@ static int start_program(struct command *command, int ret_fds[2], struct error *
 	if (pipe2(out, O_CLOEXEC) < 0 || pipe2(errors, O_CLOEXEC) < 0) {
 		r = error_set(err, errno, "create a pipe");
 	} else {
-		const int fds[] = { -1, -1, -1, out[0], errors[0], -1 };
+		const int fds[] = { -1, -1, -1, out[0], errors[0], ready };
 
 		r = child_spawn(&(struct child_spec){ .exec = exec_program,
 						      .arg = command,
@@ -134,8 +144,60 @@ static int start_program(struct command *command, int ret_fds[2], struct error *
 	return r;
 }
 
+static void on_news(void *ctx, UNUSED unsigned events)
+{
+	struct logger *logger = ctx;
+
+	watch_set(logger->watch, 0);
+	logger->fn(logger->ctx);
+}
+
+static int start_program_v2(struct command *command, int ret_fds[2], struct logger **ret,
+			    struct error *err)
+{
+	auto_with(logger_free) struct logger *logger = malloc(sizeof(*logger));
+	auto_close int ready = -1;
+	int ends[2], r;
+
+	if (!logger)
+		return error_oom(err);
+	*logger = (struct logger){ .fd = -1 };
+	if (pipe2(ends, O_CLOEXEC) < 0)
+		return error_set(err, errno, "create a pipe");
+	logger->fd = ends[0];
+	ready = ends[1];
+	logger->watch = watch_new(logger->fd, on_news, logger);
+	r = logger->watch ? start_program(command, ready, ret_fds, err) : error_oom(err);
+	if (r == 0)
+		*ret = take_ptr(&logger);
+	return r;
+}
+
+int logger_await(struct logger *logger, timer_fn *fn, void *ctx, struct error *err)
+{
+	ssize_t n = logger ? read(logger->fd, &(char){ 0 }, 1) : 1;
+
+	if (n > 0)
+		return 0;
+	if (n == 0 || errno != EAGAIN)
+		return error_msg(err, EIO, "the logging program did not say that it is ready");
+	logger->fn = fn;
+	logger->ctx = ctx;
+	watch_set(logger->watch, WATCH_READ);
+	return -EINPROGRESS;
+}
+
+void logger_free(struct logger *logger)
+{
+	if (!logger)
+		return;
+	watch_free(logger->watch);
+	close_fd(&logger->fd);
+	free(logger);
+}
+
 int logger_open(const char *uri, struct span containerd_namespace, const char *container_id,
-		int ret_fds[2], struct error *err)
+		int ret_fds[2], struct logger **ret, struct error *err)
 {
 	auto_strv struct strv words = { 0 }, environment = { 0 };
 	enum logger_kind kind;
@@ -147,5 +209,7 @@ int logger_open(const char *uri, struct span containerd_namespace, const char *c
 		return open_file(words.items[0], ret_fds, err);
 	strv_add(&environment, "CONTAINER_ID=%s", container_id);
 	strv_add(&environment, "CONTAINER_NAMESPACE=%.*s", SPAN_ARG(containerd_namespace));
-	return start_program(&(struct command){ words, environment }, ret_fds, err);
+	if (kind == LOGGER_PROGRAM_V2)
+		return start_program_v2(&(struct command){ words, environment }, ret_fds, ret, err);
+	return start_program(&(struct command){ words, environment }, -1, ret_fds, err);
 }

@@ -60,6 +60,7 @@ void process_end(struct process *process, uint32_t exit_status)
 	timer_free(take_ptr(&process->kill_deadline));
 	timer_free(take_ptr(&process->timeout));
 	timer_free(take_ptr(&process->stop.timer));
+	logger_free(take_ptr(&process->logger));
 	note_end(process, ran);
 	json_decref(take_ptr(&process->timeout_terms));
 	if (process->fifos)
@@ -267,10 +268,22 @@ static int start_in_guest(struct process *process, struct error *err)
 			  err);
 }
 
+static void on_logger_news(void *process)
+{
+	process_launch(process);
+}
+
 void process_launch(struct process *process)
 {
 	struct error err;
+	int r = logger_await(process->logger, on_logger_news, process, &err);
 
+	if (r < 0) {
+		if (r != -EINPROGRESS)
+			on_started(process, NULL, &err);
+		return;
+	}
+	logger_free(take_ptr(&process->logger));
 	if (process->errand == ERRAND_PRE_STOP && process->pod->snapshot.saved) {
 		process_pretend(process, 0);
 		return;
@@ -353,7 +366,7 @@ static int open_streams(struct process *process, struct error *err)
 	/* A pod's name begins with containerd's namespace. */
 	if ((r = fifos_new(&paths, &process->fifos, err)) < 0 ||
 	    (r = logger_open(uri, SPAN(name, strcspn(name, "@")), process->container_id, fds,
-			     err)) < 0)
+			     &process->logger, err)) < 0)
 		return r;
 	return fifos_redirect(process->fifos, fds, err);
 }

@@ -35,6 +35,7 @@ struct process {
 
 	/* Private */
 	struct fifos *fifos;
+	struct logger *logger;
 	struct ttrpc_call *starting;
 	struct waiter *waiters;
 	struct late_reply *late_replies;

@@ -93,7 +93,11 @@ static int on_delete(void *tasks, struct ttrpc_call *call, const void *message, 
 		return r;
 	if (process_is_live(target.process))
 		return error_msg(err, EBUSY, "process %s is running", target.process->id);
-	process_end(target.process, STATUS_SIGNALLED(SIGKILL));
+	/* No event of a task may follow its deletion, so the exits of its execs go first. */
+	if (target.process->kind == PROCESS_EXEC)
+		process_end(target.process, STATUS_SIGNALLED(SIGKILL));
+	else
+		container_end(target.container, STATUS_SIGNALLED(SIGKILL));
 	response.pid = event.pid = target.process->pid;
 	response.exit_status = event.exit_status = target.process->exit_status;
 	response.exited_at = event.exited_at = &target.process->exited_at;
