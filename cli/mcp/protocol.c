@@ -110,6 +110,10 @@ json_t *protocol_answer(const struct profile *profile, const struct rpc_message 
 				 "that version of the protocol is not supported",
 				 json_pack("{s[s] sO}", "supported", STATELESS_VERSION, "requested",
 					   version));
+	if (version &&
+	    !json_is_object(json_at(request->params, "_meta", META "clientCapabilities")))
+		return rpc_error(request->id, RPC_INVALID_PARAMS,
+				 "_meta has no " META "clientCapabilities", NULL);
 	if (text_equal(method, "server/discover"))
 		return discover(request);
 	if (text_equal(method, "ping"))

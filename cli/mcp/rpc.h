@@ -39,6 +39,9 @@ int rpc_read(const json_t *value, struct rpc_message *message, struct error *err
 /* The string, unless it is none or holds a NUL. */
 const char *rpc_text(const json_t *value);
 
-/* These take the references to the result and to the data, which may be NULL. */
+/*
+ * These take the references to the result and to the data, which may be NULL. An error with no id
+ * has none at all: MCP, unlike JSON-RPC, allows no null there.
+ */
 json_t *rpc_result(json_t *id, json_t *result);
 json_t *rpc_error(json_t *id, int code, const char *message, json_t *data);

@@ -99,6 +99,17 @@ static int check_value(const char *name, const json_t *property, json_t *value, 
 	return 0;
 }
 
+/* To JSON Schema 60.0 is an integer, and some clients have no other way to write one. */
+static json_t *as_integer(const json_t *value)
+{
+	double real = json_real_value(value);
+
+	if (!json_is_real(value) || real < -0x1p53 || real > 0x1p53 ||
+	    real != (double)(json_int_t)real)
+		return NULL;
+	return json_integer((json_int_t)real);
+}
+
 int schema_check(const json_t *schema, json_t *arguments, struct error *err)
 {
 	const char *name;
@@ -110,10 +121,13 @@ int schema_check(const json_t *schema, json_t *arguments, struct error *err)
 		return error_msg(err, EINVAL, "the arguments must be an object");
 	json_object_foreach_safe(arguments, next, name, value) {
 		const json_t *property = json_at(schema, "properties", name);
+		auto_json json_t *integer = as_integer(value);
 		int r;
 
 		if (!property)
 			return error_msg(err, EINVAL, "this tool has no argument \"%.64s\"", name);
+		if (integer && json_object_set(arguments, name, integer) == 0)
+			value = integer;
 		r = json_is_null(value) ? json_object_del(arguments, name)
 					: check_value(name, property, value, err);
 		if (r < 0)

@@ -24,5 +24,5 @@ struct field {
 };
 
 json_t *schema_new(const struct field *fields);
-/* Removes nulls, which models give for what they mean to leave out. */
+/* Removes nulls, which models give for what they mean to leave out, and makes 60 of 60.0. */
 int schema_check(const json_t *schema, json_t *arguments, struct error *err);

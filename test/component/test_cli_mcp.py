@@ -9,6 +9,7 @@ from component.session_rig import ERRORS
 from harness import eventually
 
 VERSION = "io.modelcontextprotocol/protocolVersion"
+CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 READERS = ["list_sandboxes", "read_file", "list_files"]
 OTHERS = {
     "create_sandbox": {"image": "any"},
@@ -59,13 +60,14 @@ def test_every_version_is_served(rig):
         given = client.ask("initialize", protocolVersion=wanted)["result"]["protocolVersion"]
         assert given == min(wanted, "2025-11-25")
     assert client.ask("ping")["result"] == {}
-    listed = client.ask("tools/list", _meta={VERSION: "2026-07-28"})["result"]
+    assert client.ask("tools/list", _meta={VERSION: "2026-07-28"})["error"]["code"] == -32602
+    listed = client.ask("tools/list", _meta={VERSION: "2026-07-28", CAPABILITIES: {}})["result"]
     assert (listed["resultType"], listed["cacheScope"]) == ("complete", "private")
     refusal = client.ask("server/discover", _meta={VERSION: "2099-01-01"})["error"]
     assert (refusal["code"], refusal["data"]["supported"]) == (-32022, ["2026-07-28"])
 
     batch = [request(1, "tools/call", name="list_sandboxes"), request(2, "ping"), 7]
-    assert {each["id"] for each in client.exchange(batch)} == {1, 2, None}
+    assert {each.get("id") for each in client.exchange(batch)} == {1, 2, None}
 
 
 def test_it_outlives_bad_lines(rig):
@@ -83,7 +85,8 @@ def test_it_outlives_bad_lines(rig):
         (request(5, "tools/call", name="\u00e9" * 40), -32602, 5),
     ]:
         answer = client.exchange(line)
-        assert (answer["error"]["code"], answer["id"]) == (code, number)
+        assert (answer["error"]["code"], answer.get("id")) == (code, number)
+        assert ("id" in answer) == (number is not None)
     client.send({"jsonrpc": "2.0", "method": "notifications/unknown"})
     client.send({"jsonrpc": "2.0", "id": 9, "result": {}})
     last = json.dumps(request(6, "tools/call", name="list_sandboxes")).encode()

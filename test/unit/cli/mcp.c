@@ -61,6 +61,9 @@ static void arguments_must_fit_the_schema(UNUSED void **state)
 	static const char *const cases[][2] = {
 		{ "\"stdin\":\"\\u0000\",\"env\":{\"A\":\"\"},\"workdir\":null", "" },
 		{ "\"timeout_seconds\":30", "" },
+		{ "\"timeout_seconds\":30.0", "" },
+		{ "\"timeout_seconds\":1.5", "timeout_seconds must be an integer from 1 to 30" },
+		{ "\"timeout_seconds\":1e300", "timeout_seconds must be an integer from 1 to 30" },
 		{ "\"timeout_seconds\":31", "timeout_seconds must be an integer from 1 to 30" },
 		{ "\"timeout_seconds\":\"5\"", "timeout_seconds must be an integer from 1 to 30" },
 		{ "\"workdir\":\"a\\u0000b\"", "workdir must not be empty, or hold a NUL" },
