@@ -95,10 +95,14 @@ int output_commit(struct output *output, struct error *err)
 	return 0;
 }
 
+const char *output_scratch_directory(void)
+{
+	return text_empty(getenv("TMPDIR")) ? "/var/tmp" : getenv("TMPDIR");
+}
+
 int output_open_scratch(int *ret_fd, struct error *err)
 {
-	/* /tmp is often in memory. */
-	const char *directory = text_empty(getenv("TMPDIR")) ? "/var/tmp" : getenv("TMPDIR");
+	const char *directory = output_scratch_directory();
 	auto_free char *path = text_format("%s/sunaba-XXXXXX", directory);
 	int fd = path ? mkostemp(path, O_CLOEXEC) : -1;
 

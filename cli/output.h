@@ -13,5 +13,7 @@ int output_commit(struct output *output, struct error *err);
 void output_free(struct output *output);
 DEFINE_CLEANUP(struct output *, output_free)
 
-/* A file with no name, in $TMPDIR or else /var/tmp. */
+/* $TMPDIR, or else /var/tmp, since /tmp is often in memory. */
+const char *output_scratch_directory(void);
+/* A file there, with no name. */
 int output_open_scratch(int *ret_fd, struct error *err);

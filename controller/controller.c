@@ -378,7 +378,7 @@ void controller_free(struct controller *controller)
 {
 	if (!controller)
 		return;
-	endpoint_free(controller->health);
+	status_server_free(controller->health);
 	tracing_free(controller->tracing);
 	leader_free(controller->leader);
 	uninstall_free(controller->uninstall);

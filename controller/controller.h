@@ -73,7 +73,7 @@ struct controller {
 	struct leader *leader;
 	struct tracing *tracing; /* NULL without a collector */
 	struct uninstall *uninstall;
-	struct endpoint *health;
+	struct status_server *health;
 	unsigned n_synced; /* of the caches and the vault */
 	bool has_link_ca, has_egress_ca;
 	bool ready;   /* to serve nodes */

@@ -1,6 +1,6 @@
 #include "controller/health.h"
 
-static void answer(void *ctx, struct span path, struct endpoint_reply *reply)
+static void answer(void *ctx, struct span path, struct status_reply *reply)
 {
 	const bool *ready = ctx;
 
@@ -10,7 +10,7 @@ static void answer(void *ctx, struct span path, struct endpoint_reply *reply)
 		reply->status = *ready ? "200 OK" : "503 Service Unavailable";
 }
 
-int health_new(unsigned port, bool *ready, struct endpoint **ret, struct error *err)
+int health_new(unsigned port, bool *ready, struct status_server **ret, struct error *err)
 {
-	return endpoint_new(port, answer, ready, ret, err);
+	return status_server_new(port, answer, ready, ret, err);
 }

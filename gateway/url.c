@@ -1,28 +1,21 @@
 #include "gateway/url.h"
 
-#include "lib/http.h"
+#include "lib/percent.h"
 
 #define MAX_PARAMETERS 256
 
 json_t *url_decode(struct span text, bool plus_is_space)
 {
 	auto_free char *out = malloc(text.len + 1);
-	struct span digits;
 	size_t len = 0;
-	uint32_t c;
 
-	while (out && span_take_be(&text, 1, &c)) {
-		if (c == '+' && plus_is_space) {
-			c = ' ';
-		} else if (c == '%') {
-			if (!span_take(&text, 2, &digits) || http_hex_digit(digits.ptr[0]) < 0 ||
-			    http_hex_digit(digits.ptr[1]) < 0)
-				return NULL;
-			c = http_hex_digit(digits.ptr[0]) * 16 + http_hex_digit(digits.ptr[1]);
-		}
-		if (c == '\0')
+	while (out && text.len > 0) {
+		bool is_space = plus_is_space && text.ptr[0] == '+';
+		int byte = percent_take(&text);
+
+		if (byte <= 0)
 			return NULL;
-		out[len++] = (char)c;
+		out[len++] = (char)(is_space ? ' ' : byte);
 	}
 	return out ? json_stringn(out, len) : NULL;
 }

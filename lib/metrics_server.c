@@ -1,10 +1,10 @@
 #include "lib/metrics_server.h"
 
 #include "lib/clock.h"
-#include "lib/endpoint.h"
 #include "lib/fs.h"
 #include "lib/log.h"
 #include "lib/metrics.h"
+#include "lib/status_server.h"
 #include "lib/text.h"
 #include "lib/version.h"
 
@@ -21,7 +21,7 @@ METRIC_GAUGE(open_fds, "sunaba_process_open_fds", "Its open descriptors.");
 METRIC_GAUGE(max_fds, "sunaba_process_max_fds", "The most that it may open.");
 
 static struct {
-	struct endpoint *endpoint;
+	struct status_server *http;
 	struct buf page;
 	int64_t stale_at_ms;
 } server;
@@ -77,16 +77,16 @@ static int refresh_page(void)
 	return r;
 }
 
-static void answer(UNUSED void *ctx, struct span path, struct endpoint_reply *reply)
+static void answer(UNUSED void *ctx, struct span path, struct status_reply *reply)
 {
 	if (!span_equal(path, span_from("/metrics")))
 		return;
 	if (refresh_page() < 0)
 		reply->status = "500 Internal Server Error";
 	else
-		*reply = (struct endpoint_reply){ "200 OK",
-						  "text/plain; version=0.0.4; charset=utf-8",
-						  buf_span(&server.page) };
+		*reply =
+			(struct status_reply){ "200 OK", "text/plain; version=0.0.4; charset=utf-8",
+					       buf_span(&server.page) };
 }
 
 void metrics_serve(const char *component, unsigned port)
@@ -98,6 +98,6 @@ void metrics_serve(const char *component, unsigned port)
 	metric_set(&build_info, 1, component, SUNABA_VERSION);
 	metric_set(&started, (double)clock_wall_ms() / 1000);
 	metrics_on_scrape(measure_process, NULL);
-	if (endpoint_new(port, answer, NULL, &server.endpoint, &err) < 0)
+	if (status_server_new(port, answer, NULL, &server.http, &err) < 0)
 		log_warning("no metrics are served: %s", err.message);
 }

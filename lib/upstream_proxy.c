@@ -3,9 +3,8 @@
 #include "lib/fs.h"
 #include "lib/hostname.h"
 #include "lib/ip.h"
+#include "lib/percent.h"
 #include "lib/text.h"
-
-#include <ctype.h>
 
 #define BLANKS " \t\r\n"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
@@ -23,21 +22,15 @@ static int malformed(struct error *err, const char *fault)
 static int set_decoded(json_t *object, const char *key, struct span text, struct error *err)
 {
 	auto_buf struct buf decoded = { .secret = true };
-	struct span piece;
 
-	while (span_take(&text, 1, &piece)) {
-		uint8_t byte = *piece.ptr;
+	while (text.len > 0) {
+		int byte = percent_take(&text);
 
-		if (byte == '%') {
-			if (!span_take(&text, 2, &piece) || !isxdigit(piece.ptr[0]) ||
-			    !isxdigit(piece.ptr[1]))
-				return malformed(err, "has a broken escape");
-			byte = strtoul((char[]){ (char)piece.ptr[0], (char)piece.ptr[1], '\0' },
-				       NULL, 16);
-		}
+		if (byte < 0)
+			return malformed(err, "has a broken escape");
 		if (byte < ' ' || byte > '~')
 			return malformed(err, "has a user or password outside printable ASCII");
-		if (buf_append(&decoded, SPAN(&byte, 1)) < 0)
+		if (buf_append_be(&decoded, 1, byte) < 0)
 			return error_oom(err);
 	}
 	if (json_object_set_new(object, key,

@@ -4,9 +4,9 @@
  */
 #include "shim/inbound_probe_wire.h"
 
+#include "lib/percent.h"
 #include "lib/text.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <nghttp2/nghttp2.h>
 #include <strings.h>
@@ -92,12 +92,11 @@ static enum probe_parse parse_http_response(struct span in)
 /* Returns the next byte with any percent-encoding undone, or -1 at the end. */
 static int take_decoded(struct span *in)
 {
-	struct span bytes;
+	int byte = percent_take(in);
 
-	if (in->len >= 3 && in->ptr[0] == '%' && isxdigit(in->ptr[1]) && isxdigit(in->ptr[2]) &&
-	    span_take(in, 3, &bytes))
-		return strtol((char[]){ bytes.ptr[1], bytes.ptr[2], '\0' }, NULL, 16);
-	return span_take(in, 1, &bytes) ? bytes.ptr[0] : -1;
+	if (byte >= 0)
+		return byte;
+	return span_take(in, 1, NULL) ? '%' : -1;
 }
 
 /* kubelet treats the path as part of a URL: it adds a first slash, escapes, and drops a fragment.

@@ -2,8 +2,8 @@
 
 #include "lib/child.h"
 #include "lib/fs.h"
+#include "lib/percent.h"
 
-#include <ctype.h>
 #include <sys/prctl.h>
 
 struct command {
@@ -27,17 +27,13 @@ static int add_word(struct strv *words, struct span text, bool in_query)
 
 	if (!word)
 		return -ENOMEM;
-	for (size_t i = 0; i < text.len; i++, next++) {
-		*next = (char)(in_query && text.ptr[i] == '+' ? ' ' : text.ptr[i]);
-		if (*next != '%')
-			continue;
-		if (i + 2 >= text.len || !isxdigit(text.ptr[i + 1]) || !isxdigit(text.ptr[i + 2]))
+	while (text.len > 0) {
+		bool is_space = in_query && text.ptr[0] == '+';
+		int byte = percent_take(&text);
+
+		if (byte <= 0)
 			return -EINVAL;
-		*next = (char)strtoul((char[]){ (char)text.ptr[i + 1], (char)text.ptr[i + 2], 0 },
-				      NULL, 16);
-		if (!*next)
-			return -EINVAL;
-		i += 2;
+		*next++ = (char)(is_space ? ' ' : byte);
 	}
 	return strv_add(words, "%s", word);
 }

@@ -1,6 +1,7 @@
 #include "cli/audit/copy.h"
 #include "cli/audit/report.h"
 #include "cli/interrupt.h"
+#include "cli/output.h"
 #include "cli/print.h"
 #include "cli/tell.h"
 #include "cli/verbs/audit.h"
@@ -101,8 +102,7 @@ static int copy_and_verify(const struct cluster *cluster, const json_t *node, co
 static int verify_node(const struct cluster *cluster, const json_t *node, json_t *keys,
 		       json_t **ret, struct error *err)
 {
-	/* /tmp is often in memory. */
-	const char *parent = text_empty(getenv("TMPDIR")) ? "/var/tmp" : getenv("TMPDIR");
+	const char *parent = output_scratch_directory();
 	auto_free char *scratch = text_format("%s/sunaba-audit-XXXXXX", parent);
 	int r;
 

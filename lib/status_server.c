@@ -1,4 +1,4 @@
-#include "lib/endpoint.h"
+#include "lib/status_server.h"
 
 #include "lib/listener.h"
 #include "lib/stream.h"
@@ -9,14 +9,14 @@
 #define MAX_REPLY (1024 * 1024)
 
 struct client {
-	struct endpoint *endpoint;
+	struct status_server *server;
 	struct stream *stream;
 };
 
 /* Any pod can connect. Each connection takes the oldest one's place, so none can hold it. */
-struct endpoint {
+struct status_server {
 	struct listener *listener;
-	endpoint_fn *fn;
+	status_fn *fn;
 	void *ctx;
 	struct client clients[MAX_CLIENTS];
 	size_t next;
@@ -25,7 +25,7 @@ struct endpoint {
 static ssize_t on_request(void *ctx, struct span bytes, UNUSED struct error *err)
 {
 	const struct client *client = ctx;
-	struct endpoint_reply reply = { .status = "404 Not Found", .type = "text/plain" };
+	struct status_reply reply = { .status = "404 Not Found", .type = "text/plain" };
 	struct span rest = bytes, method, target, path;
 	char head[256];
 
@@ -33,8 +33,8 @@ static ssize_t on_request(void *ctx, struct span bytes, UNUSED struct error *err
 		return 0;
 	if (span_take_until(&rest, ' ', &method) && span_equal(method, span_from("GET")) &&
 	    span_take_until(&rest, ' ', &target))
-		client->endpoint->fn(client->endpoint->ctx,
-				     span_take_until(&target, '?', &path) ? path : target, &reply);
+		client->server->fn(client->server->ctx,
+				   span_take_until(&target, '?', &path) ? path : target, &reply);
 	text_print(head, sizeof(head),
 		   "HTTP/1.1 %s\r\nContent-Type: %s\r\nContent-Length: %zu\r\n"
 		   "Connection: close\r\n\r\n",
@@ -64,36 +64,36 @@ static void on_connection(void *ctx, int fd)
 						       .drained = hang_up,
 						       .max_input = MAX_REQUEST,
 						       .max_output = MAX_REPLY };
-	struct endpoint *endpoint = ctx;
-	struct client *client = &endpoint->clients[endpoint->next++ % MAX_CLIENTS];
+	struct status_server *server = ctx;
+	struct client *client = &server->clients[server->next++ % MAX_CLIENTS];
 
 	stream_free(client->stream);
-	*client = (struct client){ endpoint, stream_new(fd, &handler, client) };
+	*client = (struct client){ server, stream_new(fd, &handler, client) };
 }
 
-int endpoint_new(unsigned port, endpoint_fn *fn, void *ctx, struct endpoint **ret,
-		 struct error *err)
+int status_server_new(unsigned port, status_fn *fn, void *ctx, struct status_server **ret,
+		      struct error *err)
 {
-	auto_free struct endpoint *endpoint = calloc(1, sizeof(*endpoint));
-	int fd, r = endpoint ? tcp_listen(port, &fd, err) : error_oom(err);
+	auto_free struct status_server *server = calloc(1, sizeof(*server));
+	int fd, r = server ? tcp_listen(port, &fd, err) : error_oom(err);
 
 	if (r < 0)
 		return r;
-	endpoint->fn = fn;
-	endpoint->ctx = ctx;
-	endpoint->listener = listener_new(fd, on_connection, endpoint);
-	if (!endpoint->listener)
+	server->fn = fn;
+	server->ctx = ctx;
+	server->listener = listener_new(fd, on_connection, server);
+	if (!server->listener)
 		return error_oom(err);
-	*ret = take_ptr(&endpoint);
+	*ret = take_ptr(&server);
 	return 0;
 }
 
-void endpoint_free(struct endpoint *endpoint)
+void status_server_free(struct status_server *server)
 {
-	if (!endpoint)
+	if (!server)
 		return;
-	listener_free(endpoint->listener);
+	listener_free(server->listener);
 	for (size_t i = 0; i < MAX_CLIENTS; i++)
-		stream_free(endpoint->clients[i].stream);
-	free(endpoint);
+		stream_free(server->clients[i].stream);
+	free(server);
 }

@@ -4,16 +4,16 @@
 #include "lib/error.h"
 #include "lib/span.h"
 
-struct endpoint_reply {
+struct status_reply {
 	const char *status; /* "404 Not Found" unless it is changed */
 	const char *type;
 	struct span body; /* is copied */
 };
 
-struct endpoint;
+struct status_server;
 /* The path has no query. */
-typedef void endpoint_fn(void *ctx, struct span path, struct endpoint_reply *reply);
+typedef void status_fn(void *ctx, struct span path, struct status_reply *reply);
 
-int endpoint_new(unsigned port, endpoint_fn *fn, void *ctx, struct endpoint **ret,
-		 struct error *err);
-void endpoint_free(struct endpoint *endpoint);
+int status_server_new(unsigned port, status_fn *fn, void *ctx, struct status_server **ret,
+		      struct error *err);
+void status_server_free(struct status_server *server);
