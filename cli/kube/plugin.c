@@ -77,13 +77,18 @@ static int accept_answer(const struct kubeconfig *kubeconfig, const struct buf *
 	const json_t *status = json_at(answer, "status");
 	const char *expires = json_text(status, "expirationTimestamp");
 	const char *token = json_text(status, "token"), *key = json_text(status, "clientKeyData");
+	const char *certificate = json_text(status, "clientCertificateData");
+	const char *command = json_text(kubeconfig->plugin, "command");
 	struct kube_config *config = kubeconfig->config;
 
+	if (text_empty(key) != text_empty(certificate))
+		return error_msg(err, EKEYREJECTED,
+				 "%s printed only one of a certificate and its key", command);
 	if (text_empty(token) && text_empty(key))
 		return error_msg(err, EKEYREJECTED, "%s printed no credential: try it by itself",
-				 json_text(kubeconfig->plugin, "command"));
+				 command);
 	if (replace(&config->token, token) < 0 || replace(&config->key, key) < 0 ||
-	    replace(&config->certificate, json_text(status, "clientCertificateData")) < 0)
+	    replace(&config->certificate, certificate) < 0)
 		return error_oom(err);
 	if (!expires || kube_time_parse(expires, ret_expires_ms) < 0)
 		*ret_expires_ms = INT64_MAX;

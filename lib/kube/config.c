@@ -61,13 +61,14 @@ static int set_pem(struct kube_source *source, const json_t *section, const char
 
 static int refuse_unsupported(const json_t *cluster, const json_t *user, struct error *err)
 {
-	static const char *const fields[] = { "exec", "auth-provider", "username", "as",
-					      "tls-server-name" };
+	static const char *const fields[] = { "exec",	"auth-provider", "username",	   "as",
+					      "as-uid", "as-groups",	 "tls-server-name" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(fields); i++) {
 		const json_t *value = json_at(user, fields[i]) ?: json_at(cluster, fields[i]);
 
-		if (json_is_object(value) || !text_empty(json_string_value(value)))
+		if (json_is_object(value) || json_array_size(value) > 0 ||
+		    !text_empty(json_string_value(value)))
 			return error_msg(err, ENOTSUP, "\"%s\" is not supported", fields[i]);
 	}
 	if (yaml_is_true(json_at(cluster, "insecure-skip-tls-verify")))

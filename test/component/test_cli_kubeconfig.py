@@ -110,8 +110,9 @@ def test_a_mistake_is_named_before_anything_is_sent(rig):
     ls(rig, KUBECONFIG=rig.put("pod", {"kind": "Pod"}), fails_with="is no kubeconfig")
     lonely = rig.put("lonely", rig.kubeconfig | {"users": []})
     ls(rig, KUBECONFIG=lonely, fails_with='needs the user "test"')
-    configure(rig, {"token": "mine", "as": "somebody"})
-    ls(rig, fails_with='"as" is not supported')
+    for field, value in {"as": "somebody", "as-uid": "7", "as-groups": ["readers"]}.items():
+        configure(rig, {"token": "mine", field: value})
+        ls(rig, fails_with=f'"{field}" is not supported')
     assert rig.api.requests == []
 
 
@@ -241,6 +242,10 @@ def test_a_plugin_that_fails_says_what_to_do(rig):
     ls(rig, fails_with="absent cannot be run: Get it from IT")
     configure(rig, plugin(rig, "exit 3"))
     ls(rig, fails_with="failed with status 3: log in again")
+    for half in ("clientKeyData", "clientCertificateData"):
+        configure(rig, plugin(rig, COUNTS.replace("EXTRA", f', "{half}": "PEM"')))
+        ls(rig, fails_with="printed only one of a certificate and its key")
+    (rig.home / "runs").unlink()
     configure(rig, plugin(rig, COUNTS.replace("EXTRA", "")))
     rig.api.answer = lambda *_: (401, {}, None)
     ls(rig, fails_with="refused your credentials: log in again")
