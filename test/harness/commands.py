@@ -18,6 +18,11 @@ class Result:
     stdout_bytes: bytes
     stderr: str
 
+    @classmethod
+    def of(cls, done):
+        """From a CompletedProcess with bytes."""
+        return cls(done.returncode, done.stdout, done.stderr.decode(errors="replace"))
+
     @property
     def stdout(self):
         return self.stdout_bytes.decode(errors="replace")
@@ -29,11 +34,16 @@ class Result:
 def run(*argv, stdin=b"", check=True, timeout=TIMEOUT):
     """Runs a command through `hack/cluster run`. `stdin` is text or bytes."""
     __tracebackhide__ = True
+    return run_behind(RUN, argv, stdin, check, timeout)
+
+
+def run_behind(prefix, argv, stdin, check, timeout):
+    """A failure's message leaves the prefix out."""
+    __tracebackhide__ = True
     argv = [str(arg) for arg in argv]
     data = stdin.encode() if isinstance(stdin, str) else stdin
-    done = subprocess.run([*RUN, *argv], input=data, capture_output=True, timeout=timeout)
-    result = Result(done.returncode, done.stdout, done.stderr.decode(errors="replace"))
-    return checked(result, shlex.join(argv)) if check else result
+    done = subprocess.run([*prefix, *argv], input=data, capture_output=True, timeout=timeout)
+    return checked(Result.of(done), shlex.join(argv)) if check else Result.of(done)
 
 
 def checked(result, command):

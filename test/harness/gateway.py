@@ -1,6 +1,5 @@
 """The gateway, reached from this process through a port of its loopback."""
 
-import base64
 import contextlib
 import hashlib
 import http.client
@@ -20,6 +19,7 @@ from devtools.cluster import install, layout
 from devtools.paths import BUILD
 from harness.commands import TIMEOUT, eventually
 from harness.inbound import Client
+from harness.lines import secret_files
 
 PROGRAM = BUILD / "bin/sunaba-gateway"
 PREVIEW_DOMAIN = layout.PREVIEW_DOMAIN
@@ -183,13 +183,6 @@ def installed(stack, cluster):
     return Gateway(stack, cluster, (address, 443), _pid(cluster, f"/usr/bin/{PROGRAM.name}"))
 
 
-def _write_secret(cluster, name, directory):
-    directory.mkdir()
-    for key, value in cluster.system.get("secret", name)["data"].items():
-        (directory / key).write_bytes(base64.b64decode(value))
-    return directory
-
-
 def _stop(process, log):
     """Fails the test if it had crashed, or if a sanitizer that it was built with has spoken."""
     status = process.poll()
@@ -214,8 +207,8 @@ def replica(stack, cluster, *flags):
     process = cluster.spawn(
         PROGRAM,
         f"--kubeconfig={home / 'kubeconfig'}",
-        f"--identity={_write_secret(cluster, 'sunaba-gateway-identity', home / 'identity')}",
-        f"--tls={_write_secret(cluster, install.GATEWAY_TLS, home / 'tls')}",
+        f"--identity={secret_files(cluster.system, 'sunaba-gateway-identity', home / 'identity')}",
+        f"--tls={secret_files(cluster.system, install.GATEWAY_TLS, home / 'tls')}",
         f"--preview-domain={PREVIEW_DOMAIN}",
         *flags,
         f"--port={port}",

@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+from devtools.netns import CLONE_NEWNET
 from harness.commands import TIMEOUT
 from harness.manifests import TOOLS
 
-CLONE_NEWNET = 0x40000000
 SERVER = Path(__file__).parents[1] / "e2e/inbound_server.py"
 WILDCARD, POD_IP, DUAL_STACK, LOOPBACK, IPV6_ONLY, VACANT = range(7000, 7006)
 UNDECLARED, UNDECLARED_LOOPBACK, UNDECLARED_IPV6, UNDECLARED_VACANT = range(7100, 7104)

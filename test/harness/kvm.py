@@ -30,8 +30,7 @@ class KvmNode:
         __tracebackhide__ = True
         data = stdin.encode() if isinstance(stdin, str) else stdin
         done = shell.call(*argv, stdin=data, timeout=timeout)
-        result = Result(done.returncode, done.stdout, done.stderr.decode(errors="replace"))
-        return checked(result, done.args) if check else result
+        return checked(Result.of(done), done.args) if check else Result.of(done)
 
     def sh(self, script, **options):
         __tracebackhide__ = True

@@ -6,13 +6,10 @@ import json
 import secrets
 import socket
 import ssl
-import struct
 import time
 
+from devtools.plane.node import AUDIENCE, HEADER, SERVER_NAME
 from harness import manifests
-
-AUDIENCE = "sunaba.dev/controller"
-SERVER_NAME = "sunaba-controller.sunaba-system.svc"
 
 
 @functools.cache
@@ -48,13 +45,13 @@ class Link:
 
     def send(self, kind, **fields):
         body = json.dumps({"type": kind, **fields}).encode()
-        self.tls.sendall(struct.pack(">IHH", len(body), 1, 0) + body)
+        self.tls.sendall(HEADER.pack(len(body), 1, 0) + body)
 
     def receive(self):
         """The next message, or None once the controller has closed the connection."""
         with contextlib.suppress(ConnectionError, ssl.SSLEOFError):
-            if header := self.input.read(8):
-                self.seen.append(json.loads(self.input.read(struct.unpack(">IHH", header)[0])))
+            if header := self.input.read(HEADER.size):
+                self.seen.append(json.loads(self.input.read(HEADER.unpack(header)[0])))
                 return self.seen[-1]
         return None
 

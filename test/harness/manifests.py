@@ -6,7 +6,9 @@ from devtools.cluster.layout import TOOLS_IMAGE as TOOLS
 __all__ = [
     "BUSYBOX",
     "TOOLS",
+    "bearer_rule",
     "claim",
+    "claim_policy",
     "credential",
     "egress_policy",
     "pod",

@@ -2,8 +2,6 @@
 
 import contextlib
 import json
-import shlex
-import subprocess
 from urllib.parse import urlencode
 
 from devtools.cluster.install import NAMESPACE
@@ -13,7 +11,7 @@ from devtools.plane.node import NAME, Node
 from devtools.plane.plane import Plane
 from devtools.plane.relay import Relay
 from devtools.process import tail
-from harness.commands import TIMEOUT, Result, checked, eventually
+from harness.commands import TIMEOUT, Result, checked, eventually, run_behind
 from harness.kubectl import Kubectl, documents
 
 SELECTORS = {"--selector": "labelSelector", "--field-selector": "fieldSelector"}
@@ -28,11 +26,7 @@ class Client(Kubectl):
 
     def run(self, *argv, stdin=b"", check=True, timeout=TIMEOUT):
         __tracebackhide__ = True
-        data = stdin.encode() if isinstance(stdin, str) else stdin
-        command = self.plane.command(*argv)
-        done = subprocess.run(command, input=data, capture_output=True, timeout=timeout)
-        result = Result(done.returncode, done.stdout, done.stderr.decode(errors="replace"))
-        return checked(result, shlex.join(map(str, argv))) if check else result
+        return run_behind(self.plane.command(), argv, stdin, check, timeout)
 
     def kubectl(self, *args, **options):
         __tracebackhide__ = True

@@ -8,15 +8,10 @@ import time
 from dataclasses import dataclass, field
 
 from harness.commands import TIMEOUT, spawn
+from harness.lines import DATA, MAX_DATA, MESSAGE, frame
+from harness.lines import SESSION as COMMAND
 
-COMMAND = "/dev/.sunaba/session"
-MESSAGE, DATA, ERRORS = range(3)
-MAX_DATA = 64 << 10
 LIMITED = {"resources": {"limits": {"memory": "96Mi"}}}
-
-
-def frame(kind, payload):
-    return bytes([kind]) + len(payload).to_bytes(3, "big") + payload
 
 
 @dataclass
