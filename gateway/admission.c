@@ -9,6 +9,7 @@
 #include "gateway/exchange.h"
 #include "gateway/keyring.h"
 #include "gateway/steps.h"
+#include "lib/json_guard.h"
 #include "lib/text.h"
 
 #define BODY_MS (10 * 1000)
@@ -102,6 +103,7 @@ static bool has_too_many_values(struct span text)
 
 static int parse_body(struct request *request, struct span text, struct error *err)
 {
+	unsigned n_failures = json_failures();
 	uint32_t flags, len;
 	json_error_t why;
 
@@ -116,6 +118,8 @@ static int parse_body(struct request *request, struct span text, struct error *e
 	request->body = text.len ? json_loadb((const char *)text.ptr, text.len,
 					      JSON_REJECT_DUPLICATES, &why)
 				 : json_object();
+	if (json_failures() != n_failures)
+		return error_oom(err);
 	/* jansson's own message would quote the body, which may hold a secret. */
 	if (!request->body && text.len)
 		return error_msg(err, EBADMSG, "the body is not valid JSON at byte %d",
@@ -134,8 +138,10 @@ static void on_data(struct request *request, struct span bytes)
 {
 	struct buf *body = &admission_of(request)->body;
 
-	if (body->len + bytes.len > REQUEST_MAX_JSON || buf_append(body, bytes) < 0)
+	if (body->len + bytes.len > REQUEST_MAX_JSON)
 		refuse_size(request);
+	else if (buf_append(body, bytes) < 0)
+		request_refuse(request, ENOMEM, "out of memory");
 }
 
 static void on_complete(struct request *request)
@@ -161,6 +167,15 @@ static bool is_protobuf(const struct request *request)
 		http_take_prefix(&type, "grpc"));
 }
 
+static bool is_compressed(const struct request *request)
+{
+	struct span coding = request_header(request, request->dialect == DIALECT_CONNECT_STREAM
+							     ? "connect-content-encoding"
+							     : "content-encoding");
+
+	return coding.len > 0 && !http_equal(coding, "identity");
+}
+
 static void read_body(struct admission *admission)
 {
 	static const struct request_handler reader = { .data = on_data,
@@ -169,10 +184,14 @@ static void read_body(struct admission *admission)
 	struct request *request = admission->request;
 	const struct http_message *message = &request->head.message;
 
-	if (!(admission->route->flags & ROUTE_JSON)) {
+	if (!(admission->route->flags & ROUTE_JSON) && request->dialect != DIALECT_CONNECT_STREAM) {
 		admit(admission);
 	} else if (is_protobuf(request)) {
-		request_refuse(request, ENOSYS, "Sunaba speaks only Connect's JSON codec");
+		request_refuse(request, EMEDIUMTYPE, "Sunaba speaks only Connect's JSON codec");
+	} else if (is_compressed(request)) {
+		request_refuse(request, ENOSYS, "the only encoding of a message is identity");
+	} else if (!(admission->route->flags & ROUTE_JSON)) {
+		admit(admission);
 	} else if (message->framing == HTTP_LENGTH && message->length > REQUEST_MAX_JSON) {
 		refuse_size(request);
 	} else {
@@ -339,7 +358,9 @@ static int find_caller(struct admission *admission, const struct applicant *appl
 	if (applicant->token.len == 0)
 		r = credentials_read(&request->head.message.fields, &claims, err);
 	else if ((r = token_open(keyring_secret(request->gateway->keyring), applicant->token,
-				 &claims)) < 0)
+				 &claims)) == -ENOMEM)
+		error_oom(err);
+	else if (r < 0)
 		error_msg(err, r, "the token is not one of that sandbox");
 	if (r < 0)
 		return r;

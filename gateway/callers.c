@@ -4,13 +4,15 @@
 #include "lib/budget.h"
 #include "lib/kube/kinds.h"
 #include "lib/loop.h"
+#include "lib/sha256.h"
 #include "lib/text.h"
 
-#include <openssl/sha.h>
 #include <uthash.h>
 #include <utlist.h>
 
 #define VERDICT_MS (5 * 1000)
+/* Each question about a right tries the token too, so its name need seldom be asked. */
+#define IDENTITY_MS (60 * 1000)
 #define SWEEP_MS (10 * 1000)
 #define IDLE_MS (10 * 60 * 1000)
 #define MAX_IDLE_CALLERS 10000
@@ -132,7 +134,7 @@ struct caller *caller_hold(struct callers *callers, struct span token)
 	uint8_t digest[SHA256_DIGEST_LENGTH];
 	struct caller *caller;
 
-	SHA256(token.ptr, token.len, digest);
+	sha256(token, digest);
 	HASH_FIND(hh, callers->by_digest, digest, sizeof(digest), caller);
 	if (caller) {
 		caller->n_holds++;
@@ -217,25 +219,40 @@ static int take_identity(struct caller *caller, const json_t *review, struct err
 	return 0;
 }
 
+static void disown(struct caller *caller)
+{
+	struct verdict *identity;
+
+	HASH_FIND_STR(caller->verdicts, IDENTITY, identity);
+	if (identity)
+		identity->good_until_ms = 0;
+	caller->is_known = false;
+}
+
 static void judge(struct verdict *verdict, const json_t *review, const struct error *failure)
 {
 	struct caller *caller = verdict->caller;
 	struct error *out = &verdict->failure;
+	bool is_identity = text_equal(verdict->question, IDENTITY);
 
 	out->code = 0;
 	if (failure && failure->code == EKEYREJECTED)
 		error_msg(out, EKEYREJECTED, TOKEN_REJECTED);
 	else if (failure)
 		error_msg(out, EREMOTEIO, "the API server cannot check the credential now");
-	else if (text_equal(verdict->question, IDENTITY))
+	else if (is_identity)
 		take_identity(caller, review, out);
 	else if (!json_flag(review, "status", "allowed"))
 		error_msg(out, EACCES, "%s may not %s", caller_name(caller), verdict->question);
 
 	if (out->code == EKEYREJECTED)
-		caller->is_known = false;
+		disown(caller);
 	/* An outage is no answer, and the next request asks again. */
-	verdict->good_until_ms = out->code == EREMOTEIO ? 0 : clock_monotonic_ms() + VERDICT_MS;
+	if (out->code == EREMOTEIO || out->code == ENOMEM)
+		verdict->good_until_ms = 0;
+	else
+		verdict->good_until_ms = clock_monotonic_ms() +
+					 (is_identity && !out->code ? IDENTITY_MS : VERDICT_MS);
 }
 
 static void on_review(void *ctx, json_t *review, const struct error *failure)

@@ -40,6 +40,8 @@ static int read_credential(const struct http_fields *fields, struct buf *out, st
 	else
 		return error_msg(err, EKEYREJECTED,
 				 "send an API key in X-API-KEY, or a Kubernetes token as a bearer");
+	if (r == -ENOMEM)
+		return error_oom(err);
 	return r < 0 ? error_msg(err, EKEYREJECTED, TOKEN_REJECTED) : 0;
 }
 

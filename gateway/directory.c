@@ -2,6 +2,7 @@
 
 #include "lib/kube/cache.h"
 #include "lib/kube/kinds.h"
+#include "lib/loop.h"
 #include "lib/names.h"
 #include "lib/sandbox.h"
 #include "lib/text.h"
@@ -11,6 +12,7 @@
 
 #define LAST_APPLIED "kubectl.kubernetes.io/last-applied-configuration"
 #define MAX_GRAVES 10000
+#define REINDEX_MS 100
 
 enum {
 	SANDBOXES,
@@ -26,6 +28,7 @@ struct directory {
 	void (*ready)(void *ctx);
 	void *ctx;
 	json_t *by_id;
+	struct timer *reindex; /* runs while that lacks one, for want of memory */
 	/* The ids of Sandboxes and claims that went lately, and before that. */
 	json_t *graves, *old_graves;
 	struct directory_wait *waits;
@@ -35,11 +38,10 @@ struct directory {
 
 static int keep_metadata(json_t *kept, const json_t *whole)
 {
-	json_t *annotations = json_copy(json_at(whole, "metadata", "annotations"));
+	json_t *all = json_at(whole, "metadata", "annotations"), *annotations = json_copy(all);
 
 	json_object_del(annotations, LAST_APPLIED);
-	if (annotations &&
-	    json_object_set_new(json_at(kept, "metadata"), "annotations", annotations) < 0)
+	if (all && json_object_set_new(json_at(kept, "metadata"), "annotations", annotations) < 0)
 		return -ENOMEM;
 	return kube_keep_controller(kept, whole)
 		       ?: kube_keep(kept, whole, "metadata", "labels")
@@ -110,7 +112,7 @@ static void bury(struct directory *directory, const json_t *object)
 {
 	char id[SANDBOX_ID_SIZE];
 
-	if (json_object_size(directory->graves) >= MAX_GRAVES) {
+	if (!directory->graves || json_object_size(directory->graves) >= MAX_GRAVES) {
 		json_decref(directory->old_graves);
 		directory->old_graves = directory->graves;
 		directory->graves = json_object();
@@ -119,19 +121,43 @@ static void bury(struct directory *directory, const json_t *object)
 		json_object_set(directory->graves, id, json_true());
 }
 
+/* Returns whether that was news. */
+static bool index_sandbox(struct directory *directory, const json_t *sandbox)
+{
+	char id[SANDBOX_ID_SIZE];
+
+	if (sandbox_id(sandbox, id) < 0 || json_at(directory->by_id, id))
+		return false;
+	if (json_object_set_new(directory->by_id, id,
+				json_pack("[ss]", kube_namespace(sandbox), kube_name(sandbox))) ==
+	    0)
+		return true;
+	timer_start(directory->reindex, REINDEX_MS);
+	return false;
+}
+
+static void reindex(void *ctx)
+{
+	struct directory *directory = ctx;
+	const char *namespace, *name;
+	json_t *sandboxes, *sandbox;
+
+	json_object_foreach(kube_cache_all(directory->caches[SANDBOXES]), namespace, sandboxes)
+		json_object_foreach(sandboxes, name, sandbox)
+			if (index_sandbox(directory, sandbox))
+				on_change(directory, NULL, sandbox);
+}
+
 static void on_sandbox(void *ctx, const json_t *old, const json_t *new)
 {
 	struct directory *directory = ctx;
 	char id[SANDBOX_ID_SIZE];
 
-	if (sandbox_id(new ?: old, id) < 0)
-		return;
-	if (!new) {
+	if (new) {
+		index_sandbox(directory, new);
+	} else if (sandbox_id(old, id) == 0) {
 		json_object_del(directory->by_id, id);
 		bury(directory, old);
-	} else if (!json_at(directory->by_id, id)) {
-		json_object_set_new(directory->by_id, id,
-				    json_pack("[ss]", kube_namespace(new), kube_name(new)));
 	}
 	on_change(directory, old, new);
 }
@@ -166,15 +192,16 @@ struct directory *directory_new(struct kube_client *client, void (*ready)(void *
 
 	if (!directory)
 		return NULL;
-	*directory = (struct directory){
-		.ready = ready, .ctx = ctx, .by_id = json_object(), .graves = json_object()
-	};
+	*directory = (struct directory){ .ready = ready,
+					 .ctx = ctx,
+					 .by_id = json_object(),
+					 .reindex = timer_new(reindex, directory) };
 	for (size_t i = 0; i < N_CACHES; i++)
 		if (!(directory->caches[i] = kube_cache_new(client, &specs[i], directory)))
 			return NULL;
 	/* Upstream's controller can be installed without its extensions. */
 	kube_cache_tolerate_absence(directory->caches[CLAIMS]);
-	return directory->by_id && directory->graves ? take_ptr(&directory) : NULL;
+	return directory->by_id && directory->reindex ? take_ptr(&directory) : NULL;
 }
 
 void directory_free(struct directory *directory)
@@ -183,6 +210,7 @@ void directory_free(struct directory *directory)
 		return;
 	for (size_t i = 0; i < N_CACHES; i++)
 		kube_cache_free(directory->caches[i]);
+	timer_free(directory->reindex);
 	json_decref(directory->by_id);
 	json_decref(directory->graves);
 	json_decref(directory->old_graves);
@@ -259,7 +287,7 @@ static bool is_going(const struct directory *directory, const json_t *sandbox)
 		is_buried(directory, id));
 }
 
-bool directory_is_in_use(const struct directory *directory, const json_t *sandbox)
+static bool is_in_use(const struct directory *directory, const json_t *sandbox)
 {
 	return sandbox && !text_equal(kube_controller(sandbox).kind, kube_pools.kind) &&
 	       !is_going(directory, sandbox);
@@ -277,7 +305,7 @@ json_t *directory_find(const struct directory *directory, const char *id)
 {
 	json_t *sandbox = look_up(directory, id);
 
-	return directory_is_in_use(directory, sandbox) ? sandbox : NULL;
+	return is_in_use(directory, sandbox) ? sandbox : NULL;
 }
 
 bool directory_saw_it_go(const struct directory *directory, const char *id)

@@ -14,12 +14,13 @@ struct directory *directory_new(struct kube_client *client, void (*ready)(void *
 void directory_free(struct directory *directory);
 DEFINE_CLEANUP(struct directory *, directory_free)
 
-/* False for a pool's member that nobody has claimed, and once it or its claim is deleted. */
-bool directory_is_in_use(const struct directory *directory, const json_t *sandbox);
 /* Whether it was deleted lately. If an id is neither that nor found, the watch may be behind. */
 bool directory_saw_it_go(const struct directory *directory, const char *id);
 
-/* These accept and return NULL. The first finds only one that is in use. */
+/*
+ * These accept and return NULL. The first finds no member of a pool that nobody has claimed, and
+ * none that is deleted, or whose claim is.
+ */
 json_t *directory_find(const struct directory *directory, const char *id);
 json_t *directory_sandbox(const struct directory *directory, const char *namespace,
 			  const char *name);

@@ -27,7 +27,7 @@ struct exchange {
 	struct timer *farewell;
 
 	struct buf fields; /* of the answer */
-	bool spoilt, begun, chunked, silent, tunnel;
+	bool spoilt, dated, begun, chunked, silent, tunnel;
 	bool closes;	   /* no request can follow this one */
 	int64_t remaining; /* of the length that was announced, if any */
 

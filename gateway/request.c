@@ -6,6 +6,7 @@
 #include "lib/text.h"
 
 #include <inttypes.h>
+#include <time.h>
 #include <utlist.h>
 
 #define FULL (256 << 10)
@@ -61,6 +62,7 @@ int exchange_read_head(struct exchange *exchange, struct span head, struct error
 	request->query = url_parse_query(query);
 	exchange->closes = request->head.message.close || request->head.message.is_1_0;
 	exchange->expects_continue = http_has_body(&request->head.message) &&
+				     !request->head.message.is_1_0 && /* RFC 9110, 10.1.1 */
 				     http_equal(request_header(request, "expect"), "100-continue");
 	return 0;
 }
@@ -186,6 +188,25 @@ void request_add_header(struct request *request, struct span name, struct span v
 	if (http_take_token(&rest).len == 0 || rest.len > 0 || !http_is_text(value) ||
 	    buf_printf(&exchange->fields, "%.*s: %.*s\r\n", SPAN_ARG(name), SPAN_ARG(value)) < 0)
 		exchange->spoilt = true;
+	exchange->dated |= http_equal(name, "date");
+}
+
+static void drop_fields(struct exchange *exchange)
+{
+	buf_done(&exchange->fields);
+	exchange->dated = false;
+}
+
+/* RFC 9110, 6.6.1. The gateway sets no locale, so the names are English. */
+static void emit_date(struct exchange *exchange)
+{
+	time_t now = time(NULL);
+	char line[64];
+	struct tm utc;
+
+	if (gmtime_r(&now, &utc) &&
+	    strftime(line, sizeof(line), "Date: %a, %d %b %Y %T GMT\r\n", &utc))
+		emit(exchange, span_from(line));
 }
 
 static bool can_skip_body(const struct exchange *exchange)
@@ -217,10 +238,13 @@ void request_begin(struct request *request, unsigned status, int64_t length)
 	bool bodiless;
 
 	if (exchange->spoilt) {
-		log_warning("an answer to %s had a header that cannot be sent", request->path);
-		buf_done(&exchange->fields);
+		log_warning("an answer to %s had a header that cannot be sent",
+			    request->path ?: "-");
+		drop_fields(exchange);
 		status = 500;
 		length = 0;
+		/* The handler may go on for long, and would keep the next request waiting. */
+		exchange->closes = true;
 	}
 	count_answer(request, status);
 	bodiless = status == 101 || status == 204 || status == 304;
@@ -235,6 +259,8 @@ void request_begin(struct request *request, unsigned status, int64_t length)
 
 	emit_format(exchange, "HTTP/1.1 %u %s\r\n", status, status_reason(status));
 	emit(exchange, buf_span(&exchange->fields));
+	if (!exchange->dated)
+		emit_date(exchange);
 	if (exchange->chunked)
 		emit(exchange, span_from("Transfer-Encoding: chunked\r\n"));
 	else if (!bodiless && length != LENGTH_UNKNOWN)
@@ -330,10 +356,11 @@ static void write_failure(struct request *request, const struct error *failure)
 	struct failure_answer answer = status_describe(failure, request->dialect, exchange->begun);
 
 	if (status_for(failure->code) == 500)
-		log_warning("%s %s: %s", request->method, request->path, failure->message);
+		log_warning("%s %s: %s", request->method ?: "-", request->path ?: "-",
+			    failure->message);
 	if (!exchange->begun) {
 		/* They were meant for another answer. */
-		buf_done(&exchange->fields);
+		drop_fields(exchange);
 		exchange->spoilt = false;
 		request_add_text(request, "Cache-Control", "no-store");
 		if (answer.status == 401)

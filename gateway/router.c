@@ -90,12 +90,19 @@ static bool matches(const char *pattern, struct span path, struct match *ret)
 	return rest.len == 0 && path.len == 0;
 }
 
+/* Balancers probe with HEAD. The other routes are calls, which do work for their answer. */
+static bool takes_method(const struct route *route, const char *method)
+{
+	return text_equal(route->method, method) ||
+	       (route->flags & ROUTE_PUBLIC && text_equal(method, "HEAD"));
+}
+
 static const struct route *find_route(const struct request *request, size_t n_tables,
 				      struct match *ret)
 {
 	for (size_t i = 0; i < n_tables; i++)
 		for (const struct route *route = tables[i]; route->method; route++)
-			if (text_equal(route->method, request->method) &&
+			if (takes_method(route, request->method) &&
 			    matches(route->pattern, request->head.path, ret))
 				return route;
 	return NULL;

@@ -78,17 +78,19 @@ int token_open(struct span key, struct span token, struct token_claims *claims)
 	struct span in, nonce, middle, namespace;
 	uint8_t nothing[1];
 	uint32_t version;
-	int len;
+	int len, r = base64_decode_url(token, &sealed);
 
-	if (base64_decode_url(token, &sealed) < 0)
-		return -EKEYREJECTED;
+	if (r < 0)
+		return r == -ENOMEM ? r : -EKEYREJECTED;
 	in = buf_span(&sealed);
 	if (!span_take_be(&in, 1, &version) || version != VERSION ||
 	    !span_take(&in, NONCE_SIZE, &nonce) || in.len < TAG_SIZE ||
-	    !span_take(&in, in.len - TAG_SIZE, &middle) ||
-	    !(cipher = start(key, claims->purpose, claims->id, nonce.ptr, false)) ||
-	    !transform(cipher, middle, &plain) ||
-	    !EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_GCM_SET_TAG, TAG_SIZE, (void *)in.ptr) ||
+	    !span_take(&in, in.len - TAG_SIZE, &middle))
+		return -EKEYREJECTED;
+	cipher = start(key, claims->purpose, claims->id, nonce.ptr, false);
+	if (!cipher || !transform(cipher, middle, &plain))
+		return -ENOMEM;
+	if (!EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_GCM_SET_TAG, TAG_SIZE, (void *)in.ptr) ||
 	    EVP_CipherFinal_ex(cipher, nothing, &len) != 1)
 		return -EKEYREJECTED;
 

@@ -29,7 +29,7 @@ void token_claims_done(struct token_claims *claims);
 /* A JSON string, or NULL. */
 json_t *token_seal(struct span key, enum token_purpose purpose, const char *id,
 		   const char *namespace, struct span credential);
-/* Given the purpose and the id, it fills in the rest. */
+/* Given the purpose and the id, it fills in the rest. Fails with EKEYREJECTED or ENOMEM. */
 int token_open(struct span key, struct span token, struct token_claims *claims);
 
 /* Appends the Kubernetes token that an API key stands for. Any other text stands for itself. */

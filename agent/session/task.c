@@ -9,7 +9,7 @@
 
 static struct buf output;
 
-int task_flush(void)
+static int flush(void)
 {
 	int r = fs_write_all(STDOUT_FILENO, buf_span(&output));
 
@@ -19,7 +19,7 @@ int task_flush(void)
 
 static int flush_batch(void)
 {
-	return output.len < BATCH_SIZE ? 0 : task_flush();
+	return output.len < BATCH_SIZE ? 0 : flush();
 }
 
 int task_say(const char *type, json_t *fields, struct error *err)
@@ -36,12 +36,12 @@ int task_send(struct span bytes)
 
 int task_relay(struct span frames)
 {
-	return task_flush() ?: fs_write_all(STDOUT_FILENO, frames);
+	return flush() ?: fs_write_all(STDOUT_FILENO, frames);
 }
 
 static int end_answer(uint8_t mark)
 {
-	return session_append_data(&output, SESSION_ERRORS, SPAN(&mark, 1)) ?: task_flush();
+	return session_append_data(&output, SESSION_ERRORS, SPAN(&mark, 1)) ?: flush();
 }
 
 int task_answer(json_t *fields, struct error *err)

@@ -36,6 +36,5 @@ int task_make_parents(const char *path, struct error *err);
 int task_say(const char *type, json_t *fields, struct error *err);
 int task_send(struct span bytes);
 int task_relay(struct span frames);
-int task_flush(void);
 /* Ends an answer that is not the last, with `done`. */
 int task_answer(json_t *fields, struct error *err);

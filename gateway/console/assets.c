@@ -1,8 +1,7 @@
 #include "gateway/console/assets.h"
 
+#include "lib/sha256.h"
 #include "lib/text.h"
-
-#include <openssl/sha.h>
 
 /*
  * xterm.js writes style elements and attributes as it draws, hence the one exception. A style can
@@ -58,27 +57,32 @@ static const char *tag_of(struct asset *asset)
 	uint8_t digest[SHA256_DIGEST_LENGTH];
 
 	if (text_empty(asset->tag)) {
-		if (!SHA256(asset->start, bytes_of(asset).len, digest))
-			return NULL;
+		sha256(bytes_of(asset), digest);
 		text_hex(hex, SPAN(digest, sizeof(digest)));
 		text_print(asset->tag, sizeof(asset->tag), "\"%s\"", hex);
 	}
 	return asset->tag;
 }
 
-static int serve(struct request *request, struct asset *asset, struct error *err)
+/* An ingress that compresses makes a tag weak, which still matches (RFC 9110, 13.1.2). */
+static bool is_cached(const struct request *request, const char *tag)
+{
+	struct span tags = request_header(request, "if-none-match");
+
+	return memmem(tags.ptr, tags.len, tag, strlen(tag)) || span_equal(tags, span_from("*"));
+}
+
+static int serve(struct request *request, struct asset *asset)
 {
 	const char *tag = tag_of(asset);
 
-	if (!tag)
-		return error_oom(err);
 	request_add_text(request, "ETag", tag);
 	request_add_text(request, "Cache-Control", "no-cache");
 	request_add_text(request, "Content-Security-Policy", POLICY);
 	request_add_text(request, "Cross-Origin-Opener-Policy", "same-origin");
 	request_add_text(request, "Cross-Origin-Resource-Policy", "same-origin");
 	request_add_text(request, "Referrer-Policy", "no-referrer");
-	if (span_equal(request_header(request, "if-none-match"), span_from(tag)))
+	if (is_cached(request, tag))
 		request_reply_bytes(request, 304, NULL, SPAN(NULL, 0));
 	else
 		request_reply_bytes(request, 200, asset->type, bytes_of(asset));
@@ -89,6 +93,6 @@ int assets_serve(struct request *request, struct error *err)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(assets); i++)
 		if (text_equal(assets[i].name, request->operand ?: "index.html"))
-			return serve(request, &assets[i], err);
+			return serve(request, &assets[i]);
 	return error_msg(err, ENOENT, "the console has no such file");
 }

@@ -32,11 +32,13 @@ int socket_accept(const struct http_request *request, const char *subprotocol,
 
 	if (request->message.is_1_0 || http_has_body(&request->message) ||
 	    !has_value(fields, "upgrade", "websocket") ||
-	    !has_value(fields, "sec-websocket-version", "13") ||
 	    http_find_field(fields, "sec-websocket-key", &key) != 1 ||
 	    key.len != WEBSOCKET_KEY_LEN || !offers(fields, subprotocol))
 		return error_msg(err, EINVAL, "this takes a WebSocket with the subprotocol %s",
 				 subprotocol);
+	if (!has_value(fields, "sec-websocket-version", SOCKET_VERSION))
+		return error_msg(err, EPROTONOSUPPORT,
+				 "the WebSocket's version must be " SOCKET_VERSION);
 	if (websocket_key_answer(key, out) < 0)
 		return error_msg(err, EIO, "the digest of a WebSocket's key failed");
 	return 0;

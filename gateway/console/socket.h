@@ -5,6 +5,7 @@
 #include "lib/http.h"
 #include "lib/websocket_key.h"
 
+#define SOCKET_VERSION "13"
 #define SOCKET_MAX_MESSAGE (64 << 10)
 
 struct socket {

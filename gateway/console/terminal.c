@@ -228,6 +228,15 @@ static int start_shell(struct terminal *terminal, json_t *size, struct error *er
 				 &from_agent, terminal, &terminal->line, err);
 }
 
+/* RFC 6455, 4.2.2 */
+static void refuse_version(struct request *request, const struct error *why)
+{
+	request_add_text(request, "Connection", "Upgrade");
+	request_add_text(request, "Upgrade", "websocket");
+	request_add_text(request, "Sec-WebSocket-Version", SOCKET_VERSION);
+	request_reply(request, 426, json_pack("{s:i, s:s}", "code", 426, "message", why->message));
+}
+
 int terminal_serve(struct request *request, struct error *err)
 {
 	static const struct request_handler from_client = { .data = on_client_data,
@@ -239,6 +248,10 @@ int terminal_serve(struct request *request, struct error *err)
 	struct error failure;
 	int r = socket_accept(&request->head, SUBPROTOCOL, accept, err);
 
+	if (r == -EPROTONOSUPPORT) {
+		refuse_version(request, err);
+		return 0;
+	}
 	if (r < 0)
 		return r;
 	if (!size)

@@ -2,6 +2,7 @@
 
 #include "lib/clock.h"
 #include "lib/fork.h"
+#include "lib/json_guard.h"
 #include "lib/kube/value.h"
 #include "lib/names.h"
 #include "lib/sandbox.h"
@@ -51,8 +52,11 @@ enum box_state box_state(const struct box *box, int64_t now_ms)
 json_t *record_read(const json_t *object)
 {
 	const char *text = kube_annotation(object, ANNOTATION_SDK_RECORD);
+	unsigned n_failures = json_failures();
 	auto_json json_t *record = text ? json_loads(text, 0, NULL) : NULL;
 
+	if (json_failures() != n_failures)
+		return NULL;
 	return json_int(record, "version") == RECORD_VERSION ? take_ptr(&record) : json_object();
 }
 

@@ -4,6 +4,7 @@
 #include "gateway/keyring.h"
 #include "gateway/tokens.h"
 #include "lib/clock.h"
+#include "lib/json_guard.h"
 #include "lib/text.h"
 
 #include <openssl/hmac.h>
@@ -116,15 +117,25 @@ int job_read_key(struct job *job, struct error *err)
 
 /* ---- Running ---- */
 
+/* A record that could not be read looks like an empty one, so nothing may follow from it. */
+static bool ran_short(const struct job *job)
+{
+	return json_failures() != job->n_failures;
+}
+
 static void go_on(struct job *job, const struct error *failure)
 {
 	struct error err;
 
 	while (!failure && *job->stages) {
-		int r = (*job->stages++)(job, &err);
+		int r;
 
+		job->n_failures = json_failures();
+		r = (*job->stages++)(job, &err);
 		if (r == WAITS)
 			return;
+		if (ran_short(job))
+			r = error_oom(&err);
 		if (r < 0)
 			failure = &err;
 	}
@@ -183,8 +194,10 @@ int job_call(struct job *job, struct call call, struct error *err)
 {
 	bool writes = call.verb == KUBE_CREATE || call.verb == KUBE_MERGE;
 
-	if (call.verb != KUBE_GET && !call.body)
+	if ((call.verb != KUBE_GET && !call.body) || ran_short(job)) {
+		json_decref(call.body);
 		return error_oom(err);
+	}
 	job->forgave = 0;
 	job->pending = (struct job_pending){ .resource = call.resource,
 					     .into = call.into,

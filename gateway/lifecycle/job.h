@@ -48,6 +48,7 @@ struct job {
 	/* The rest is job.c's. */
 	stage_fn *const *stages;
 	job_end_fn *end;
+	unsigned n_failures; /* json_failures() when the stage began */
 	struct job_pending {
 		const struct kube_resource *resource;
 		json_t **into;

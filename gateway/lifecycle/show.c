@@ -5,6 +5,7 @@
 #include "gateway/lifecycle/rules.h"
 #include "gateway/lifecycle/stages.h"
 #include "lib/clock.h"
+#include "lib/json_guard.h"
 
 struct entry {
 	struct cursor cursor;
@@ -24,6 +25,7 @@ static int answer_page(struct request *request, const struct filter *filter, str
 	auto_free struct entry *entries = calloc(json_object_size(all) + 1, sizeof(*entries));
 	auto_json json_t *page = json_array();
 	int64_t now_ms = clock_wall_ms();
+	unsigned n_failures = json_failures();
 	char next[CURSOR_SIZE];
 	const char *name;
 	size_t n = 0;
@@ -34,6 +36,9 @@ static int answer_page(struct request *request, const struct filter *filter, str
 		entries[n].box = (struct box){ sandbox, directory_claim_of(directory, sandbox) };
 		n += filter_admits(filter, &entries[n].box, now_ms, &entries[n].cursor);
 	}
+	/* The filter may have passed over one whose record it could not read. */
+	if (json_failures() != n_failures)
+		return error_oom(err);
 	qsort(entries, n, sizeof(*entries), by_cursor);
 	for (size_t i = 0; i < n && i < filter->limit; i++) {
 		const struct entry *entry = &entries[filter->ascending ? i : n - 1 - i];
@@ -71,6 +76,7 @@ static void end_info(struct job *job, const struct error *failure)
 {
 	const struct subject *subject = job->subject;
 	bool exclusive = json_flag(subject->former_policy, "spec", "exclusive");
+	unsigned n_failures = json_failures();
 	json_t *info;
 
 	if (failure && failure->code != EACCES) {
@@ -84,7 +90,8 @@ static void end_info(struct job *job, const struct error *failure)
 				    "autoResume", false, "allowInternetAccess",
 				    exclusive ? json_false() : json_null())) < 0 ||
 	    (!failure &&
-	     json_object_set_new(info, "network", rules_describe(subject->former_policy)) < 0))
+	     json_object_set_new(info, "network", rules_describe(subject->former_policy)) < 0) ||
+	    json_failures() != n_failures)
 		json_decref(take_ptr(&info));
 	request_reply(job->request, 200, info);
 }

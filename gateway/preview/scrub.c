@@ -2,6 +2,7 @@
 
 #include "gateway/tokens.h"
 #include "lib/base64.h"
+#include "lib/json_guard.h"
 #include "lib/names.h"
 #include "lib/text.h"
 
@@ -111,6 +112,7 @@ static bool is_service_account_token(struct span token)
 {
 	auto_buf struct buf text = { .secret = true };
 	auto_json json_t *claims = NULL;
+	unsigned n_failures = json_failures();
 	struct span payload;
 	int r;
 
@@ -120,7 +122,8 @@ static bool is_service_account_token(struct span token)
 	if (r < 0 || text.len == 0)
 		return r == -ENOMEM;
 	claims = json_loadb((const char *)text.data, text.len, 0, NULL);
-	return text_after(json_text(claims, "sub") ?: "", "system:serviceaccount:") != NULL;
+	return text_after(json_text(claims, "sub") ?: "", "system:serviceaccount:") ||
+	       json_failures() != n_failures;
 }
 
 static bool is_sealed(struct span token, struct span key, const char *id,
@@ -128,12 +131,12 @@ static bool is_sealed(struct span token, struct span key, const char *id,
 {
 	auto_claims struct token_claims claims = { .purpose = purpose, .id = id };
 
-	return token_open(key, token, &claims) == 0;
+	return token_open(key, token, &claims) != -EKEYREJECTED;
 }
 
 /*
  * This goes by the form alone. To ask the API server would show it every application's tokens, and
- * let anonymous viewers keep it busy.
+ * let anonymous viewers keep it busy. What cannot be read for want of memory counts as ours.
  */
 static bool is_ours(struct span value, struct span key, const char *id)
 {

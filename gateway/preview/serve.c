@@ -9,10 +9,10 @@
 #include "gateway/preview/scrub.h"
 #include "gateway/preview/visit.h"
 #include "gateway/router.h"
+#include "lib/sha256.h"
 #include "lib/text.h"
 
 #include <openssl/crypto.h>
-#include <openssl/sha.h>
 
 #define HTML "text/html; charset=utf-8"
 #define PAGE(body)                                                                         \
@@ -21,14 +21,12 @@
 #define RECEIPT_SIZE (2 * SHA256_DIGEST_LENGTH + 1)
 
 /* It shows that a browser came by that link. Alone it opens nothing, so the guest may see it. */
-static bool receipt_for(struct span signature, char out[RECEIPT_SIZE])
+static void receipt_for(struct span signature, char out[RECEIPT_SIZE])
 {
 	uint8_t digest[SHA256_DIGEST_LENGTH];
 
-	if (!SHA256(signature.ptr, signature.len, digest))
-		return false;
+	sha256(signature, digest);
 	text_hex(out, SPAN(digest, sizeof(digest)));
-	return true;
 }
 
 static bool has_receipt(const struct http_request *head)
@@ -36,8 +34,8 @@ static bool has_receipt(const struct http_request *head)
 	struct span shown = link_in_query(head);
 	char receipt[RECEIPT_SIZE];
 
-	return shown.len == RECEIPT_SIZE - 1 && receipt_for(link_in_cookie(head), receipt) &&
-	       CRYPTO_memcmp(shown.ptr, receipt, shown.len) == 0;
+	receipt_for(link_in_cookie(head), receipt);
+	return shown.len == RECEIPT_SIZE - 1 && CRYPTO_memcmp(shown.ptr, receipt, shown.len) == 0;
 }
 
 /* With the origin written out, no path can pass for another host. */
@@ -59,10 +57,10 @@ static int exchange_link(const struct visit *visit, struct error *err)
 
 	if (append_own_url(&url, &request->head) < 0)
 		return error_oom(err);
+	receipt_for(link_in_query(&request->head), receipt);
 	if (access_is_foreign(&request->head) &&
-	    (!receipt_for(link_in_query(&request->head), receipt) ||
-	     buf_printf(&url, "%c" PREVIEW_LINK_PARAMETER "=%s",
-			memchr(url.data, '?', url.len) ? '&' : '?', receipt) < 0))
+	    buf_printf(&url, "%c" PREVIEW_LINK_PARAMETER "=%s",
+		       memchr(url.data, '?', url.len) ? '&' : '?', receipt) < 0)
 		return error_oom(err);
 	visit_set_cookie(visit);
 	visit_add_own_headers(visit);

@@ -82,6 +82,9 @@ void visit_refuse(const struct visit *visit, unsigned status, const char *format
 	len = strlen(text);
 	text[len] = '\n';
 	visit_add_own_headers(visit);
+	/* RFC 9110, 15.5.2. No browser knows the scheme, so none asks for a password. */
+	if (status == 401)
+		request_add_text(visit->request, "WWW-Authenticate", "Sunaba-Link");
 	if (status == 429)
 		request_add_text(visit->request, "Retry-After", "1");
 	request_reply_bytes(visit->request, status, "text/plain; charset=utf-8",

@@ -175,11 +175,11 @@ def test_a_user_who_may_only_list_is_told_why(page, box):
         page.locator(status, has_text="pods/exec").wait_for()
 
 
-def terminal(box, query=""):
+def terminal(box, query="", headers=None):
     token = base64.urlsafe_b64encode(box.user.key.encode()).decode().rstrip("=")
     protocols = {"Sec-WebSocket-Protocol": f"sunaba.terminal.v1, sunaba.token.{token}"}
     target = f"/sunaba/v1/sandboxes/{box.id}/terminal{query}"
-    socket = WebSocket(box.gateway, "localhost", target, protocols)
+    socket = WebSocket(box.gateway, "localhost", target, protocols | (headers or {}))
     assert token not in socket.head
     return socket
 
@@ -213,6 +213,11 @@ def test_a_terminal_holds_both_sides_to_their_windows(plain):
             socket.send(bytes(32 << 10))
         frame, data = socket.receive()
         assert frame == socket.TEXT and "not yet taken" in json.loads(data)["message"]
+
+
+def test_a_terminal_names_its_version_of_websocket(plain):
+    with terminal(plain, headers={"Sec-WebSocket-Version": "8"}) as socket:
+        assert socket.status == 426 and "Sec-WebSocket-Version: 13" in socket.head
 
 
 def test_a_terminal_refuses_bad_input(plain):

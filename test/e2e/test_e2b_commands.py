@@ -233,7 +233,11 @@ def test_bad_calls_are_told_why(subject):
     assert "ends too soon" in error_of(stream, envd.envelope(data)[:-1])
     assert "over 1 MiB" in error_of(stream, b"\0\xff\xff\xff\xff")
     protobuf = {"Content-Type": "application/proto"}
-    assert subject.request("POST", "/process.Process/List", b"", protobuf).status == 501
+    assert subject.request("POST", "/process.Process/List", b"", protobuf).status == 415
+    assert subject.request("POST", stream, b"", protobuf).status == 415
+    assert "unimplemented" in error_of(START, true, **{"Connect-Content-Encoding": "gzip"})
+    compressed = {"Content-Encoding": "gzip"}
+    assert subject.request("POST", "/process.Process/List", b"{}", compressed).status == 501
 
 
 @slow

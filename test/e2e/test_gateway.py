@@ -6,7 +6,9 @@ import socket
 import ssl
 import struct
 import subprocess
+import time
 from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
 
 import jwt
 import pytest
@@ -376,6 +378,25 @@ def test_an_unread_body_never_passes_for_a_request(door, owner):
             f"{refused}{listing}\r\n{refused}{listing}Connection: close\r\n\r\n".encode()
         )
         assert statuses(read_to_end(connection)) == [401, 200, 401, 200]
+
+
+def test_what_is_public_answers_head(door):
+    assert door.request("HEAD", "/healthz").status == 204
+    page, head = (door.request(method, "/") for method in ("GET", "HEAD"))
+    assert (head.status, head.headers["Content-Length"]) == (200, str(len(page.body)))
+    assert abs(parsedate_to_datetime(head.headers["Date"]).timestamp() - time.time()) < 600
+
+
+def test_a_weak_tag_matches(door):
+    tag = door.request("GET", "/").headers["ETag"]
+    for tags, status in ((f'"a", W/{tag}', 304), ('"a"', 200)):
+        assert door.request("GET", "/", headers={"If-None-Match": tags}).status == status
+
+
+def test_http_1_0_gets_no_interim_answer(door, owner):
+    with door.connect() as connection:
+        connection.sendall(post(owner, 2, "Expect: 100-continue").replace(b"1.1", b"1.0") + b"[]")
+        assert statuses(read_to_end(connection)) == [400]
 
 
 def test_it_speaks_only_tls(gateway):

@@ -83,6 +83,8 @@ def test_a_stranger_cannot_tell_a_private_sandbox_from_none(box):
         real = box.get(target, headers)
         unreal = box.gateway.request("GET", target, headers=headers, host=absent)
         assert real.status == unreal.status == 401
+        assert "WWW-Authenticate" in real.headers
+        del real.headers["Date"], unreal.headers["Date"]
         assert (real.headers.items(), real.body) == (unreal.headers.items(), unreal.body)
 
 
@@ -118,6 +120,12 @@ def test_the_guest_cannot_set_our_cookie_or_its_siblings(box):
     assert answer.text == "hello"
     assert answer.headers.get_all("Set-Cookie") == ["wide=1; Path=/", "own=2; HttpOnly"]
     assert "Clear-Site-Data" not in answer.headers
+
+
+def test_an_answer_has_one_date(box):
+    date = "Tue, 15 Nov 1994 08:12:31 GMT"
+    assert box.get(document("", f"Date: {date}"), box.cookie()).headers.get_all("Date") == [date]
+    assert len(box.get(document(""), box.cookie()).headers.get_all("Date")) == 1
 
 
 def test_another_origin_cannot_ride_the_cookie(box):
