@@ -1,7 +1,8 @@
 /*
  * CPU time and traffic are counters that the kernel keeps, so they are exact however seldom they
  * are read, and go on counting while the daemon is away. Memory and disk are levels, and are summed
- * over readings. Neither moves without CPU time, so a pod that uses none is read less often.
+ * over readings. Neither moves without CPU time, so a pod that uses none is read less often,
+ * and mostly only to see that it still uses none.
  */
 #include "node/usage/pods.h"
 
@@ -13,6 +14,9 @@
 #define IDLE_PERIOD_MS 5000
 /* Of one core. */
 #define IDLE_PERCENT 2
+/* An idle pod has all read again once it has used this much CPU time, or after this long. */
+#define STIRRED_CPU_MS 100
+#define THOROUGH_PERIOD_MS 30000
 /* A reading this soon after the hour is dated on it, so that no row straddles two. */
 #define SNAP_MS 2000
 
@@ -24,9 +28,10 @@ METRIC_COUNTER(traffic, "sunaba_sandbox_network_bytes_total",
 struct metered_pod {
 	unsigned tap;
 	struct sensor *sensor;
-	struct tally *tally; /* NULL until it has a plan */
-	json_t *plan;	     /* only while there has been no memory for a tally */
-	int64_t read_ms;     /* monotonic */
+	struct tally *tally;		      /* NULL until it has a plan */
+	json_t *plan;			      /* only while there has been no memory for a tally */
+	int64_t read_ms;		      /* monotonic */
+	int64_t thorough_ms, thorough_cpu_ms; /* the same of the last reading of all, and its CPU */
 	bool idle;
 	UT_hash_handle hh;
 	char uid[];
@@ -60,11 +65,33 @@ static struct amounts gain_of(const json_t *subject, const struct reading *old,
 	return gain;
 }
 
-static void record(struct metered_pod *pod, int64_t ms, bool ending, struct moment now)
+enum occasion {
+	ROUTINE,
+	EXACT, /* a row may end here, or be reported */
+	ENDING,
+};
+
+static bool read_pod(struct metered_pod *pod, enum occasion occasion, struct moment now,
+		     struct reading *reading)
+{
+	bool whole;
+
+	if (occasion == ROUTINE && pod->idle &&
+	    now.monotonic_ms - pod->thorough_ms < THOROUGH_PERIOD_MS &&
+	    sensor_read_cpu(pod->sensor, reading) &&
+	    reading->cpu_ms - pod->thorough_cpu_ms < STIRRED_CPU_MS)
+		return true;
+	whole = sensor_read(pod->sensor, reading);
+	pod->thorough_ms = whole ? now.monotonic_ms : now.monotonic_ms - THOROUGH_PERIOD_MS;
+	pod->thorough_cpu_ms = reading->cpu_ms;
+	return whole;
+}
+
+static void record(struct metered_pod *pod, int64_t ms, enum occasion occasion, struct moment now)
 {
 	struct tally *tally = pod->tally;
 	struct reading reading = tally->reading;
-	bool whole = sensor_read(pod->sensor, &reading);
+	bool whole = read_pod(pod, occasion, now, &reading), ending = occasion == ENDING;
 	int64_t past_hour_ms = now.wall_ms % HOUR_MS, time_ms = now.wall_ms;
 	struct amounts gain;
 
@@ -88,10 +115,10 @@ static void record(struct metered_pod *pod, int64_t ms, bool ending, struct mome
 	metric_add(&traffic, gain.of[FIGURE_INGRESS], "ingress");
 }
 
-static void sample(struct metered_pod *pod, bool ending, struct moment now)
+static void sample(struct metered_pod *pod, enum occasion occasion, struct moment now)
 {
 	if (pod->tally)
-		record(pod, now.monotonic_ms - pod->read_ms, ending, now);
+		record(pod, now.monotonic_ms - pod->read_ms, occasion, now);
 }
 
 static void pod_free(struct metered_pods *pods, struct metered_pod *pod)
@@ -105,7 +132,7 @@ static void pod_free(struct metered_pods *pods, struct metered_pod *pod)
 
 static void end(struct metered_pods *pods, struct metered_pod *pod, struct moment now)
 {
-	sample(pod, true, now);
+	sample(pod, ENDING, now);
 	if (pod->tally)
 		tally_close(pod->tally);
 	pod_free(pods, pod);
@@ -121,7 +148,7 @@ static void bridge_gap(struct metered_pod *pod, struct tally *tally, struct mome
 	tally->stale = false;
 	tally_cut(tally);
 	tally->row.estimated = true;
-	record(pod, MAX(now.wall_ms - tally->row.end_ms, 0), false, now);
+	record(pod, MAX(now.wall_ms - tally->row.end_ms, 0), EXACT, now);
 }
 
 int pods_attach(struct metered_pods *pods, const char *uid, unsigned tap, int tap_netns,
@@ -186,7 +213,7 @@ void pods_take_plan(struct metered_pods *pods, const json_t *plan, struct moment
 	subject = subject_of(plan, pod->tally ? pod->tally->row.subject : NULL);
 	if (pod->tally) {
 		if (!json_equal(subject, pod->tally->row.subject))
-			sample(pod, false, now);
+			sample(pod, EXACT, now);
 		tally_set_subject(pod->tally, subject);
 		return;
 	}
@@ -201,12 +228,6 @@ void pods_take_plan(struct metered_pods *pods, const json_t *plan, struct moment
 	pod->read_ms = now.monotonic_ms;
 }
 
-static bool is_due(const struct metered_pod *pod, struct moment now)
-{
-	return !pod->idle || now.monotonic_ms - pod->read_ms >= IDLE_PERIOD_MS ||
-	       now.wall_ms / HOUR_MS > pod->tally->row.end_ms / HOUR_MS;
-}
-
 void pods_sample(struct metered_pods *pods, bool all, struct moment now)
 {
 	for (struct metered_pod *pod = pods->by_uid; pod; pod = pod->hh.next) {
@@ -214,8 +235,11 @@ void pods_sample(struct metered_pods *pods, bool all, struct moment now)
 
 		if (plan)
 			pods_take_plan(pods, plan, now);
-		else if (pod->tally && (all || is_due(pod, now)))
-			sample(pod, false, now);
+		else if (all ||
+			 (pod->tally && now.wall_ms / HOUR_MS > pod->tally->row.end_ms / HOUR_MS))
+			sample(pod, EXACT, now);
+		else if (!pod->idle || now.monotonic_ms - pod->read_ms >= IDLE_PERIOD_MS)
+			sample(pod, ROUTINE, now);
 	}
 }
 

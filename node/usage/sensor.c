@@ -157,6 +157,13 @@ static bool read_traffic(const struct sensor *sensor, struct reading *reading)
 	return counters_traffic(SPAN(text, len), &reading->sent, &reading->received) == 0;
 }
 
+bool sensor_read_cpu(const struct sensor *sensor, struct reading *reading)
+{
+	return sensor->cgroup &&
+	       read_cgroup(sensor, "cpuacct", sensor->v1 ? "cpuacct.usage" : "cpu.stat",
+			   counters_cpu, &reading->cpu_ms);
+}
+
 bool sensor_read(struct sensor *sensor, struct reading *reading)
 {
 	bool whole = read_traffic(sensor, reading);
@@ -167,8 +174,7 @@ bool sensor_read(struct sensor *sensor, struct reading *reading)
 		find_directory(sensor);
 	if (sensor->directory)
 		read_disk(sensor, &reading->disk);
-	whole &= read_cgroup(sensor, "cpuacct", sensor->v1 ? "cpuacct.usage" : "cpu.stat",
-			     counters_cpu, &reading->cpu_ms);
+	whole &= sensor_read_cpu(sensor, reading);
 	whole &= read_cgroup(sensor, "memory", "memory.stat", counters_memory, &reading->memory);
 	return whole;
 }

@@ -20,3 +20,5 @@ void sensor_free(struct sensor *sensor);
 
 /* Leaves as they were the values that it cannot read. Returns whether it could read them all. */
 bool sensor_read(struct sensor *sensor, struct reading *reading);
+/* The same for the CPU time alone, which costs far less. */
+bool sensor_read_cpu(const struct sensor *sensor, struct reading *reading);

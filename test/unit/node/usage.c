@@ -232,6 +232,30 @@ static void a_disk_counts_without_its_snapshots_files(UNUSED void **state)
 	assert_int_equal(total(NULL, FIGURE_RUNNING), 6 * SECOND);
 }
 
+static void an_idle_pods_memory_is_read_when_it_stirs_or_after_a_while(UNUSED void **state)
+{
+	const struct reading *reading;
+
+	put("pods/k8s.io@" ID "/disk", "x");
+	use(1, 10);
+	start(0);
+	reading = &book_find(&book, UID)->reading;
+	pods_sample(&pods, false, at(SECOND));
+
+	use(50, 20);
+	pods_sample(&pods, false, at(6 * SECOND));
+	assert_true(reading->cpu_ms == 50 && reading->memory == 10 * MIB);
+	use(120, 20);
+	pods_sample(&pods, false, at(11 * SECOND));
+	assert_int_equal(reading->memory, 20 * MIB);
+	use(120, 30);
+	pods_sample(&pods, false, at(41 * SECOND));
+	assert_int_equal(reading->memory, 30 * MIB);
+	use(120, 40);
+	pods_sample(&pods, true, at(42 * SECOND));
+	assert_int_equal(reading->memory, 40 * MIB);
+}
+
 static void rows_end_on_the_hour_and_at_a_change_of_labels(UNUSED void **state)
 {
 	start(HOUR_MS - 10 * SECOND);
@@ -491,6 +515,7 @@ int main(void)
 		TEST(cgroup_v1_is_read_below_a_root_of_kubelets),
 		TEST(a_pod_with_no_cgroup_shows_as_unmeasured),
 		TEST(a_disk_counts_without_its_snapshots_files),
+		TEST(an_idle_pods_memory_is_read_when_it_stirs_or_after_a_while),
 		TEST(rows_end_on_the_hour_and_at_a_change_of_labels),
 		TEST(a_flood_of_label_changes_makes_few_rows),
 		TEST(a_clock_that_is_set_changes_no_amount),
