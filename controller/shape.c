@@ -99,6 +99,7 @@ json_t *shape_of(const json_t *spec)
 		return json_pack("{s{si si si} s{} ss+}", "vm", "cpus", 1, "memoryMiB",
 				 VM_DEFAULT_MEMORY_MIB, "diskMiB", VM_DEFAULT_DISK_MIB, "volumes",
 				 "refusal", "spec.", err.message);
-	shape = json_pack("{so so}", "vm", vm_size_of(spec), "inbound", ports_of(spec));
+	shape = json_pack("{so so ss*}", "vm", vm_size_of(spec), "inbound", ports_of(spec), "image",
+			  json_text(json_array_get(json_at(spec, "containers"), 0), "image"));
 	return shape && volumes_plan(spec, shape) == 0 ? take_ptr(&shape) : NULL;
 }

@@ -26,6 +26,7 @@
 #include "node/install.h"
 #include "node/job.h"
 #include "node/lines.h"
+#include "node/lookahead.h"
 #include "node/plans.h"
 #include "node/ready.h"
 #include "node/runtime.h"
@@ -200,6 +201,7 @@ static task_fn *find_task(const char *kind)
 	} tasks[] = {
 		{ "collect", collect_job },
 		{ "history", history_job },
+		{ "lookahead", lookahead_job },
 		{ "usage", usage_job },
 	};
 

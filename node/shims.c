@@ -12,6 +12,7 @@
 #include "node/export/export.h"
 #include "node/gate.h"
 #include "node/lines.h"
+#include "node/lookahead.h"
 #include "node/plans.h"
 #include "node/questions.h"
 #include "node/runtime.h"
@@ -198,9 +199,11 @@ void shims_plan_changed(const char *uid)
 	if (attached || !plan)
 		return;
 	report_if_applied(uid);
-	/* The template can boot while kubelet sets the pod up. */
-	if (needs_template && !json_at(plan, "refusal"))
+	/* The template can boot, and the image be built, while kubelet sets the pod up. */
+	if (needs_template && !json_at(plan, "refusal")) {
 		runtime_get_template(plan, NULL, NULL);
+		lookahead_start(plan);
+	}
 }
 
 static void take_runtime_root(struct shim *shim, const json_t *body)

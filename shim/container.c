@@ -5,6 +5,7 @@
  */
 #include "shim/container.h"
 
+#include "lib/layers.h"
 #include "lib/oci.h"
 #include "lib/proto/sunaba_snapshots.pb-c.h"
 #include "lib/session.h"
@@ -16,7 +17,6 @@
 #include "shim/capture.h"
 #include "shim/disk_images.h"
 #include "shim/idle.h"
-#include "shim/layers.h"
 #include "shim/primer.h"
 #include "shim/restore.h"
 #include "shim/roster.h"

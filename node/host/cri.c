@@ -1,6 +1,9 @@
 #include "node/host/cri.h"
 
+#include "lib/clock.h"
+#include "lib/layers.h"
 #include "lib/names.h"
+#include "lib/proto/containerd_snapshots.pb-c.h"
 #include "lib/proto/cri.pb-c.h"
 #include "lib/text.h"
 #include "lib/ttrpc_wire.h"
@@ -9,6 +12,9 @@
 
 #define TIMEOUT_SECONDS 10L
 #define MAX_REPLY (4 << 20)
+#define RUNTIME "runtime.v1.RuntimeService/"
+#define IMAGES "runtime.v1.ImageService/"
+#define SNAPSHOTS "containerd.services.snapshots.v1.Snapshots/"
 
 DEFINE_CLEANUP(CURL *, curl_easy_cleanup)
 DEFINE_CLEANUP(struct curl_slist *, curl_slist_free_all)
@@ -31,11 +37,12 @@ static int post(const char *socket, const char *method, struct span request, str
 	auto_with(curl_easy_cleanup) CURL *curl = curl_easy_init();
 	auto_with(curl_slist_free_all) struct curl_slist *headers =
 		curl_slist_append(NULL, "Content-Type: application/grpc");
-	auto_free char *url = text_format("http://localhost/runtime.v1.RuntimeService/%s", method);
+	auto_free char *url = text_format("http://localhost/%s", method);
 	struct curl_header *said;
 	CURLcode code;
 
 	if (!curl || !url || !headers || !curl_slist_append(headers, "TE: trailers") ||
+	    !curl_slist_append(headers, "containerd-namespace: k8s.io") ||
 	    curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, socket) != CURLE_OK)
 		return error_oom(err);
 	curl_easy_setopt(curl, CURLOPT_URL, url);
@@ -85,11 +92,10 @@ static int call(const char *socket, const char *method, const void *request,
 	return 0;
 }
 
-/* Only 2.x lists its handlers in a field of their own, but each version has this. */
-static json_t *settings_in(const Runtime__V1__StatusResponse *status)
+static json_t *info_in(const Runtime__V1__StatusResponse *status, const char *key)
 {
 	for (size_t i = 0; i < status->n_info; i++)
-		if (text_equal(status->info[i]->key, "config"))
+		if (text_equal(status->info[i]->key, key))
 			return json_loads(status->info[i]->value, JSON_DECODE_INT_AS_REAL, NULL);
 	return NULL;
 }
@@ -104,12 +110,13 @@ int cri_ask(const char *socket, json_t **ret, struct error *err)
 	int r;
 
 	request.verbose = true;
-	if ((r = call(socket, "Status", &request, &runtime__v1__status_response__descriptor,
+	if ((r = call(socket, RUNTIME "Status", &request, &runtime__v1__status_response__descriptor,
 		      &status, err)) < 0 ||
-	    (r = call(socket, "Version", NULL, &runtime__v1__version_response__descriptor, &version,
-		      err)) < 0)
+	    (r = call(socket, RUNTIME "Version", NULL, &runtime__v1__version_response__descriptor,
+		      &version, err)) < 0)
 		return error_wrap(err, r, "containerd does not answer at %s", socket);
-	settings = settings_in(status);
+	/* Only 2.x lists its handlers in a field of their own, but each version has this. */
+	settings = info_in(status, "config");
 	runtimes = json_at(settings, "containerd", "runtimes");
 	if (!runtimes)
 		return error_msg(err, ENOTSUP, "the runtime at %s does not list its handlers",
@@ -119,4 +126,51 @@ int cri_ask(const char *socket, json_t **ret, struct error *err)
 			 json_text(settings, "containerdRootDir") ?: "", "handler",
 			 json_at(runtimes, RUNTIME_CLASS));
 	return *ret ? 0 : error_oom(err);
+}
+
+static int ask_about_image(const char *socket, const char *name, json_t **ret, struct error *err)
+{
+	Runtime__V1__ImageStatusRequest__Image image =
+		RUNTIME__V1__IMAGE_STATUS_REQUEST__IMAGE__INIT;
+	Runtime__V1__ImageStatusRequest request = RUNTIME__V1__IMAGE_STATUS_REQUEST__INIT;
+	auto_with(message_free) Runtime__V1__StatusResponse *status = NULL;
+	int r;
+
+	image.image = (char *)name;
+	request.image = &image;
+	request.verbose = true;
+	r = call(socket, IMAGES "ImageStatus", &request, &runtime__v1__status_response__descriptor,
+		 &status, err);
+	if (r == 0)
+		*ret = info_in(status, "info");
+	return r;
+}
+
+/*
+ * Only a snapshot's mounts name the directories, and a view is one that mounts and copies nothing.
+ * It has no lease, so containerd collects it even if we are killed before we remove it.
+ */
+int cri_find_layers(const char *socket, const char *image, json_t **ret, struct error *err)
+{
+	auto_with(message_free) Snapshots__Response *view = NULL, *removed = NULL;
+	Snapshots__Request request = SNAPSHOTS__REQUEST__INIT;
+	auto_json json_t *info = NULL;
+	char key[64];
+	int r = ask_about_image(socket, image, &info, err);
+
+	if (r < 0)
+		return r;
+	if (!json_text(info, "chainID"))
+		return error_msg(err, ENOENT, "containerd has not pulled it");
+	text_print(key, sizeof(key), "sunaba-layers-%lld", (long long)clock_wall_us());
+	request.snapshotter = "overlayfs";
+	request.key = key;
+	request.parent = (char *)json_text(info, "chainID");
+	r = call(socket, SNAPSHOTS "View", &request, &snapshots__response__descriptor, &view, err);
+	if (r < 0)
+		return r;
+	request.parent = "";
+	call(socket, SNAPSHOTS "Remove", &request, &snapshots__response__descriptor, &removed,
+	     NULL);
+	return layers_describe(view->mounts, view->n_mounts, ret, err);
 }

@@ -11,3 +11,5 @@ int cri_init(struct error *err);
  * otherwise has "runtimeType" and "runtimePath". Fails until containerd has found its pods again.
  */
 int cri_ask(const char *socket, json_t **ret, struct error *err);
+/* As a shim will describe them for a container of that image. -ENOENT if it is not pulled. */
+int cri_find_layers(const char *socket, const char *image, json_t **ret, struct error *err);

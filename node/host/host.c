@@ -181,6 +181,11 @@ json_t *host_status(void)
 	return host.status;
 }
 
+const char *host_mount_namespace(void)
+{
+	return host.config.mount_namespace;
+}
+
 json_t *host_context(void)
 {
 	const struct host_config *config = &host.config;

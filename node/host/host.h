@@ -30,6 +30,8 @@ bool host_is_retired(void);
 void host_review(void);
 /* The body of the "status" message, or NULL until it is known. Borrowed. */
 json_t *host_status(void);
+/* The path of the node's. */
+const char *host_mount_namespace(void);
 /* The settings of the jobs, and the latest verdicts. A new object, or NULL. */
 json_t *host_context(void);
 

@@ -10,7 +10,7 @@ import time
 import pytest
 
 from harness import eventually, manifests
-from harness.scenes import manifest, new_image, running
+from harness.scenes import applied, is_ready, manifest, new_image, running
 from harness.vm import Vm
 
 
@@ -35,6 +35,28 @@ def test_emulation_is_shown_on_the_node_and_the_pod(cluster, box):
     assert labels(cluster)["sunaba.dev/accelerator"] == ("emulated" if emulated else "kvm")
     annotations = box.get()["metadata"].get("annotations", {})
     assert (annotations.get("sunaba.dev/accelerator") == "emulated") == emulated
+
+
+@pytest.mark.slow
+def test_an_image_is_built_before_its_pod_has_a_shim(cluster, shared_ns):
+    def built():
+        images = cluster.node.path("/var/lib/sunaba/images").glob("*/image.erofs")
+        small = (path for path in images if path.stat().st_size < 8 << 20)
+        return [path.parent for path in small if name.encode() in path.read_bytes()]
+
+    with new_image() as name:
+        # kubelet makes no sandbox while a volume is missing.
+        volumes = [{"name": "late", "configMap": {"name": "late"}}]
+        held_back = manifest("early", image=name, spec={"volumes": volumes})
+        held_back["spec"]["containers"][0]["volumeMounts"] = [{"name": "late", "mountPath": "/l"}]
+        with applied(shared_ns, held_back) as (pod,):
+            eventually(lambda: [path for path in built() if not path.suffix], "the image")
+            early = built()
+            shared_ns.kubectl("create", "configmap", "late")
+            eventually(lambda: is_ready(pod), "the pod to be Ready", pause=0.5)
+            assert pod.exec("cat", "/name").stdout == name
+            assert built() == early
+        shared_ns.delete("configmap", "late")
 
 
 def age(*paths):

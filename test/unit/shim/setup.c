@@ -2,8 +2,8 @@
 #include "shim/setup.h"
 
 #include "lib/fs.h"
+#include "lib/layers.h"
 #include "lib/text.h"
-#include "shim/layers.h"
 #include "test/unit/peer.h"
 
 struct clone {

@@ -1,4 +1,4 @@
-#include "shim/layers.h"
+#include "lib/layers.h"
 
 #include "lib/fs.h"
 #include "lib/text.h"
