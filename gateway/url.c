@@ -24,10 +24,10 @@ static int add_parameter(json_t *parameters, struct span pair)
 {
 	auto_json json_t *name = NULL, *value = NULL;
 	const char *earlier;
-	struct span left;
+	struct span left = pair;
 
 	if (!span_take_until(&pair, '=', &left))
-		span_take(&pair, pair.len, &left);
+		pair.len = 0;
 	name = url_decode(left, true);
 	value = url_decode(pair, true);
 	if (!name || !value)
