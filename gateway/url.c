@@ -10,12 +10,11 @@ json_t *url_decode(struct span text, bool plus_is_space)
 	size_t len = 0;
 
 	while (out && text.len > 0) {
-		bool is_space = plus_is_space && text.ptr[0] == '+';
-		int byte = percent_take(&text);
+		int byte = plus_is_space ? percent_take_in_query(&text) : percent_take(&text);
 
 		if (byte <= 0)
 			return NULL;
-		out[len++] = (char)(is_space ? ' ' : byte);
+		out[len++] = (char)byte;
 	}
 	return out ? json_stringn(out, len) : NULL;
 }

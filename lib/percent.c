@@ -19,3 +19,11 @@ int percent_take(struct span *in)
 	span_take(in, 3, NULL);
 	return (int)strtol((char[]){ (char)at[1], (char)at[2], '\0' }, NULL, 16);
 }
+
+int percent_take_in_query(struct span *in)
+{
+	size_t before = in->len;
+	int byte = percent_take(in);
+
+	return byte == '+' && before - in->len == 1 ? ' ' : byte;
+}

@@ -8,3 +8,5 @@
  * -ENODATA at the end, and with -EINVAL at a '%' that begins no escape.
  */
 int percent_take(struct span *in);
+/* The same in a query, where a bare '+' is a space. */
+int percent_take_in_query(struct span *in);

@@ -28,12 +28,11 @@ static int add_word(struct strv *words, struct span text, bool in_query)
 	if (!word)
 		return -ENOMEM;
 	while (text.len > 0) {
-		bool is_space = in_query && text.ptr[0] == '+';
-		int byte = percent_take(&text);
+		int byte = in_query ? percent_take_in_query(&text) : percent_take(&text);
 
 		if (byte <= 0)
 			return -EINVAL;
-		*next++ = (char)(is_space ? ' ' : byte);
+		*next++ = (char)byte;
 	}
 	return strv_add(words, "%s", word);
 }

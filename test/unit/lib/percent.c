@@ -17,6 +17,14 @@ static void an_escape_is_one_byte(UNUSED void **state)
 		assert_int_equal(percent_take(&in), wanted[i]);
 }
 
+static void only_a_bare_plus_is_a_space(UNUSED void **state)
+{
+	struct span in = span_from("+%2B");
+
+	assert_int_equal(percent_take_in_query(&in), ' ');
+	assert_int_equal(percent_take_in_query(&in), '+');
+}
+
 static void a_broken_escape_is_left(UNUSED void **state)
 {
 	/* The first is cut short of a digit that would mend it. */
@@ -35,6 +43,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(an_escape_is_one_byte),
+		cmocka_unit_test(only_a_bare_plus_is_a_space),
 		cmocka_unit_test(a_broken_escape_is_left),
 	};
 
