@@ -31,6 +31,14 @@ int http_hex_digit(uint8_t c)
 	return lower(c) >= 'a' && lower(c) <= 'f' ? lower(c) - 'a' + 10 : -1;
 }
 
+int http_escape_at(struct span text)
+{
+	if (text.len < 3 || text.ptr[0] != '%' || http_hex_digit(text.ptr[1]) < 0 ||
+	    http_hex_digit(text.ptr[2]) < 0)
+		return -1;
+	return http_hex_digit(text.ptr[1]) * 16 + http_hex_digit(text.ptr[2]);
+}
+
 bool http_is_text(struct span text)
 {
 	for (size_t i = 0; i < text.len; i++)
@@ -347,6 +355,11 @@ static int take_origin(struct span *target, const struct http_request *request, 
 	return 0;
 }
 
+static int long_target(struct error *err)
+{
+	return error_msg(err, ENAMETOOLONG, "the target is longer than %d bytes", HTTP_MAX_TARGET);
+}
+
 static int read_target(struct span target, struct http_request *request, struct error *err)
 {
 	bool pathless = http_equal(request->method, "CONNECT") ||
@@ -354,8 +367,7 @@ static int read_target(struct span target, struct http_request *request, struct 
 	size_t len = 0;
 
 	if (target.len > HTTP_MAX_TARGET)
-		return error_msg(err, EMSGSIZE, "the target is longer than %d bytes",
-				 HTTP_MAX_TARGET);
+		return long_target(err);
 	for (size_t i = 0; i < target.len; i++)
 		if (target.ptr[i] <= ' ' || target.ptr[i] == 0x7f || target.ptr[i] == '#')
 			return bad(err, "the target holds a control character or a fragment");
@@ -380,8 +392,10 @@ ssize_t http_parse_request(struct span bytes, struct http_request *ret, struct e
 	    (in.len && (ret->method.len == 0 || !http_take_prefix(&in, " "))))
 		return bad(err, "this is not an HTTP/1.1 request");
 	r = http_take_line(&in, &line, err);
+	if (r == 0 && bytes.len >= HTTP_MAX_HEAD)
+		return long_target(err);
 	if (r <= 0)
-		return r < 0 ? r : incomplete(bytes, err);
+		return r;
 	if (!span_take_until(&line, ' ', &target) || target.len == 0 ||
 	    !read_version(line, &ret->message))
 		return bad(err, "this is not an HTTP/1.1 request");

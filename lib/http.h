@@ -68,8 +68,9 @@ static inline bool http_has_body(const struct http_message *message)
 bool http_may_ignore_body(struct span method, unsigned status);
 
 /*
- * Each returns the length that it read, 0 if more bytes are needed, -EMSGSIZE past a limit, or
- * -EBADMSG. The output means something only on success. No message quotes the input.
+ * Each returns the length that it read, 0 if more bytes are needed, -ENAMETOOLONG for a long
+ * target, -EMSGSIZE past another limit, or -EBADMSG. The output means something only on success. No
+ * message quotes the input.
  */
 ssize_t http_parse_request(struct span bytes, struct http_request *ret, struct error *err);
 ssize_t http_parse_response(struct span bytes, bool to_head, struct http_response *ret,
@@ -98,6 +99,8 @@ struct span http_trim(struct span text);
 bool http_is_text(struct span text);
 /* The value of a hexadecimal digit, or -1. */
 int http_hex_digit(uint8_t c);
+/* The byte that a percent escape at the start stands for, or -1. */
+int http_escape_at(struct span text);
 
 /* These ignore letter case. */
 bool http_same_letters(struct span a, struct span b);

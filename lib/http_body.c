@@ -13,6 +13,19 @@ static bool take_byte(struct span *in, uint8_t c)
 	return in->len && in->ptr[0] == c && span_take(in, 1, NULL);
 }
 
+/* With the space around it, if it is there. */
+static bool take_mark(struct span *in, uint8_t c)
+{
+	struct span rest = *in;
+
+	http_skip_space(&rest);
+	if (!take_byte(&rest, c))
+		return false;
+	http_skip_space(&rest);
+	*in = rest;
+	return true;
+}
+
 static bool take_extension_value(struct span *in)
 {
 	if (!take_byte(in, '"'))
@@ -38,12 +51,8 @@ static bool read_chunk_line(struct span line, uint64_t *ret_size)
 	span_take(&line, digits, NULL);
 
 	while (line.len) {
-		http_skip_space(&line);
-		if (!take_byte(&line, ';'))
-			return false;
-		http_skip_space(&line);
-		if (http_take_token(&line).len == 0 ||
-		    (take_byte(&line, '=') && !take_extension_value(&line)))
+		if (!take_mark(&line, ';') || http_take_token(&line).len == 0 ||
+		    (take_mark(&line, '=') && !take_extension_value(&line)))
 			return false;
 	}
 	*ret_size = size;

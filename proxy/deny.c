@@ -139,18 +139,6 @@ static bool has_method(const struct http_rule *http, struct span method)
 	return http->n_methods == 0;
 }
 
-/* The input is not empty. */
-static uint8_t take_decoded(struct span *in, bool *ret_escaped)
-{
-	int high = in->len >= 3 && in->ptr[0] == '%' ? http_hex_digit(in->ptr[1]) : -1;
-	int low = high < 0 ? -1 : http_hex_digit(in->ptr[2]);
-	uint8_t c = low < 0 ? in->ptr[0] : high * 16 + low;
-
-	*ret_escaped = low >= 0;
-	span_take(in, *ret_escaped ? 3 : 1, NULL);
-	return c;
-}
-
 /* What servers disagree on, and no one reading can cover. */
 struct dialect {
 	enum path_reading slashes;
@@ -169,11 +157,11 @@ static size_t fold(struct span in, struct dialect dialect, char *out)
 
 	for (bool more = true; more;) {
 		struct span before = in;
-		bool escaped = false;
+		bool escaped = http_escape_at(in) >= 0;
 		uint8_t c;
 
 		more = in.len > 0;
-		c = more ? take_decoded(&in, &escaped) : '/';
+		c = more ? path_take_byte(&in) : '/';
 		if (c == '/' && (!escaped || dialect.slashes == PATH_SLASH_SEPARATES)) {
 			while (len && strchr(". /", out[len - 1]))
 				len--;

@@ -289,6 +289,7 @@ static const char *grpc_status(unsigned status)
 	case 421:
 		return "7"; /* PERMISSION_DENIED */
 	case 413:
+	case 414:
 	case 429:
 	case 431:
 		return "8"; /* RESOURCE_EXHAUSTED */

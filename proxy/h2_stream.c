@@ -114,7 +114,7 @@ static void blame_guest(struct h2_stream *stream, const struct error *err)
 {
 	if (!stream->exchange.sent)
 		exchange_deny(&stream->exchange);
-	refuse(stream, err->code == EMSGSIZE ? 431 : 400, err->message);
+	refuse(stream, refusal_status(err), err->message);
 }
 
 static void blame_origin(struct h2_stream *stream, struct error *err)

@@ -92,7 +92,7 @@ static enum step blame_guest(struct connection *connection, const struct error *
 	/* The upstream may act on a head alone, so a bad body must not pass it off as denied. */
 	if (!inspection->head_has_left)
 		exchange_deny(&inspection->exchange);
-	return give_up(connection, err->code == EMSGSIZE ? 431 : 400, err->message);
+	return give_up(connection, refusal_status(err), err->message);
 }
 
 static enum step blame_upstream(struct connection *connection, struct error *err)

@@ -3,19 +3,9 @@
 #include "lib/credential.h"
 #include "lib/http.h"
 
-/* The byte that an escape at the start stands for, or -1. */
-static int escape_at(struct span text)
+uint8_t path_take_byte(struct span *in)
 {
-	if (text.len < 3 || text.ptr[0] != '%' || http_hex_digit(text.ptr[1]) < 0 ||
-	    http_hex_digit(text.ptr[2]) < 0)
-		return -1;
-	return http_hex_digit(text.ptr[1]) * 16 + http_hex_digit(text.ptr[2]);
-}
-
-/* The input is not empty. */
-static uint8_t take_decoded(struct span *in)
-{
-	int escaped = escape_at(*in);
+	int escaped = http_escape_at(*in);
 	uint8_t c = escaped < 0 ? in->ptr[0] : escaped;
 
 	span_take(in, escaped < 0 ? 1 : 3, NULL);
@@ -26,7 +16,7 @@ static size_t separator_at(struct span text, enum path_reading reading)
 {
 	if (text.len && text.ptr[0] == '/')
 		return 1;
-	return reading == PATH_SLASH_SEPARATES && escape_at(text) == '/' ? 3 : 0;
+	return reading == PATH_SLASH_SEPARATES && http_escape_at(text) == '/' ? 3 : 0;
 }
 
 /* Takes a separator, and returns the segment after it. */
@@ -48,7 +38,7 @@ static bool is_dots(struct span segment)
 	size_t dots = 0;
 
 	while (segment.len) {
-		uint8_t c = take_decoded(&segment);
+		uint8_t c = path_take_byte(&segment);
 
 		if (c == ';')
 			return dots <= 2;
@@ -64,9 +54,9 @@ static const char *ambiguous_byte(struct span path)
 	while (path.len) {
 		uint8_t c;
 
-		if (path.ptr[0] == '%' && escape_at(path) < 0)
+		if (path.ptr[0] == '%' && http_escape_at(path) < 0)
 			return "a malformed escape";
-		c = take_decoded(&path);
+		c = path_take_byte(&path);
 		if (c == '\\')
 			return "a backslash";
 		if (c < ' ' || c == 0x7f)
@@ -77,8 +67,8 @@ static const char *ambiguous_byte(struct span path)
 			int twice;
 
 			for (size_t i = 1; i < sizeof(again) && rest.len; i++)
-				again[i] = take_decoded(&rest);
-			twice = escape_at(SPAN(again, sizeof(again)));
+				again[i] = path_take_byte(&rest);
+			twice = http_escape_at(SPAN(again, sizeof(again)));
 			if (twice == 0 || (twice > 0 && strchr("./\\%", twice)))
 				return "a doubly escaped dot or slash";
 		}
@@ -101,7 +91,7 @@ const char *path_ambiguity(struct span path)
 bool path_has_encoded_slash(struct span path)
 {
 	for (; path.len; span_take(&path, 1, NULL))
-		if (escape_at(path) == '/')
+		if (http_escape_at(path) == '/')
 			return true;
 	return false;
 }
@@ -119,10 +109,10 @@ static bool segment_matches(struct span glob, struct span text)
 			span_take(&glob, 1, NULL);
 			after_star = glob;
 			resume = text;
-		} else if (!glob.len || take_decoded(&glob) != take_decoded(&text)) {
+		} else if (!glob.len || path_take_byte(&glob) != path_take_byte(&text)) {
 			if (!resume.len)
 				return false;
-			take_decoded(&resume);
+			path_take_byte(&resume);
 			glob = after_star;
 			text = resume;
 		}
@@ -202,7 +192,7 @@ size_t query_decode(struct span text, uint8_t *out, size_t size)
 
 	while (text.len && len < size) {
 		bool plus = text.ptr[0] == '+';
-		uint8_t c = take_decoded(&text);
+		uint8_t c = path_take_byte(&text);
 
 		out[len++] = plus ? ' ' : c;
 	}

@@ -9,6 +9,8 @@ enum path_reading {
 	PATH_SLASH_SEPARATES
 };
 
+/* Takes one byte, or the escape that stands for it. The input is not empty. */
+uint8_t path_take_byte(struct span *in);
 /* Names what would let a server take the path for another one, or returns NULL. */
 const char *path_ambiguity(struct span path);
 bool path_has_encoded_slash(struct span path);

@@ -13,6 +13,8 @@ static const char *status_text(unsigned status)
 		return "Request Timeout";
 	case 413:
 		return "Content Too Large";
+	case 414:
+		return "URI Too Long";
 	case 421:
 		return "Misdirected Request";
 	case 429:
@@ -23,6 +25,20 @@ static const char *status_text(unsigned status)
 		return "Not Implemented";
 	default:
 		return "Bad Gateway";
+	}
+}
+
+unsigned refusal_status(const struct error *err)
+{
+	switch (err->code) {
+	case ENAMETOOLONG:
+		return 414;
+	case EMSGSIZE:
+		return 431;
+	case ENOMEM:
+		return 502;
+	default:
+		return 400;
 	}
 }
 

@@ -11,3 +11,5 @@ struct refusal {
 };
 
 void refusal_make(struct refusal *ret, unsigned status, const char *reason);
+/* For a request that could not be read. */
+unsigned refusal_status(const struct error *err);

@@ -99,6 +99,8 @@ REFUSALS = [
     ([keyed()], POST + b"Transfer-Encoding: chunked\r\n\r\n1x\r\n", 400, "chunk"),
     ([keyed()], get("https://b.example.test/"), 400, "different hosts"),
     ([keyed()], get("/", "X: " + "a" * 40000), 431, "larger"),
+    ([keyed()], get("/" + "a" * 20000), 414, "target is longer"),
+    ([keyed()], get("/" + "a" * 40000), 414, "longer than"),
 ]
 
 

@@ -20,7 +20,7 @@ BODIES = [
     b"Content-Length: 0\r\n\r\n",
     b"Content-Length: %d\r\n\r\n%s" % (len(INNER), INNER),
     b"Transfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n" % (len(INNER), INNER),
-    b'Transfer-Encoding: Chunked\r\n\r\n2;a="b"\r\nhi\r\n05\r\n0\r\n\r\n\r\n0\r\nA: b\r\n\r\n',
+    b'Transfer-Encoding: Chunked\r\n\r\n2;a = "b"\r\nhi\r\n05\r\n0\r\n\r\n\r\n0\r\nA: b\r\n\r\n',
 ]
 SPLINTERS = [
     *(bytes([byte]) for byte in b'\r\n\t\0\v 019a+-,;:="_\xa0'),
