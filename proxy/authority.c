@@ -16,6 +16,7 @@
 struct authority {
 	uint64_t generation;
 	struct identity issuer;
+	time_t expires;
 	STACK_OF(X509) * chain; /* the issuer's certificate, then those above it */
 	EVP_PKEY *leaf_key;	/* one for every leaf, since none leaves this process */
 	SSL_CTX *context;
@@ -60,6 +61,7 @@ static int read_issuer(struct authority *authority, const char *certificates, co
 	auto_with(BIO_free) BIO *key_pem = BIO_new_mem_buf(key ?: "", -1);
 	struct identity *issuer = &authority->issuer;
 	X509 *certificate;
+	struct tm end;
 
 	authority->chain = sk_X509_new_null();
 	if (!chain_pem || !key_pem || !authority->chain)
@@ -80,6 +82,9 @@ static int read_issuer(struct authority *authority, const char *certificates, co
 	if (!issuer->certificate || !issuer->key ||
 	    !X509_check_private_key(issuer->certificate, issuer->key))
 		return tls_error(err, "read the key of the node's certificate authority");
+	if (!ASN1_TIME_to_tm(X509_get0_notAfter(issuer->certificate), &end))
+		return tls_error(err, "read when the node's certificate authority expires");
+	authority->expires = timegm(&end);
 	return 0;
 }
 
@@ -152,7 +157,7 @@ int authority_impersonate(struct authority *authority, struct leaf **leaves, con
 	time_t now = time(NULL);
 	struct leaf *leaf;
 
-	if (X509_cmp_time(X509_get0_notAfter(authority->issuer.certificate), &now) <= 0)
+	if (authority->expires <= now)
 		return error_msg(err, EKEYEXPIRED, "the node's certificate authority has expired");
 	leaf = claim_leaf(leaves, name);
 	if (!leaf)

@@ -3,9 +3,11 @@
 #include "lib/loop.h"
 
 #include <fcntl.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <utlist.h>
 
+/* At first. A pod that uses them up before they go idle gets twice as many the next time. */
 #define SPARE_SOCKETS 3
 #define IDLE_MS 10000
 
@@ -16,7 +18,7 @@ struct stock {
 	int fds[STREAM_MAX_FDS];
 	size_t n_fds;
 	struct stock_waiter *waiters;
-	size_t n_waiters;
+	size_t n_waiters, n_spare;
 	bool asking;
 	struct timer *soon, *idle;
 };
@@ -76,9 +78,10 @@ static void serve(void *ctx)
 	if (stock->n_fds > 0 || stock->asking)
 		return;
 
-	count = stock->n_waiters + SPARE_SOCKETS;
+	stock->n_spare = stock->n_spare ? MIN(2 * stock->n_spare, STREAM_MAX_FDS) : SPARE_SOCKETS;
+	count = MIN(stock->n_waiters + stock->n_spare, STREAM_MAX_FDS);
 	body = json_pack("{sIsssi}", "attachment", stock->attachment, "kind", stock->kind, "count",
-			 (int)(count < STREAM_MAX_FDS ? count : STREAM_MAX_FDS));
+			 (int)count);
 	stock->asking = body && channel_call(stock->channel, "sockets", body, NULL, 0, on_sockets,
 					     stock) == 0;
 	if (!stock->asking)
@@ -91,6 +94,7 @@ static void empty(void *ctx)
 
 	while (stock->n_fds > 0)
 		close(stock->fds[--stock->n_fds]);
+	stock->n_spare = 0;
 }
 
 struct stock *stock_new(struct channel *channel, json_int_t attachment, const char *kind)

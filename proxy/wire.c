@@ -20,8 +20,7 @@
 #define KERNEL_NARROW_INPUT (64 * 1024)
 /* So many reports cost about as much as it does to stop polling a socket and start again. */
 #define MAX_REPORTS 8
-/* OpenSSL would read on for as long as a peer sent it key updates, or other records without data.
- */
+/* OpenSSL would read on for as long as a peer sent it key updates, or other empty records. */
 #define TLS_READS_PER_TURN 2
 #define SPLICE_FLAGS (SPLICE_F_MOVE | SPLICE_F_NONBLOCK)
 
@@ -71,6 +70,7 @@ struct wire *wire_new(int fd, timer_fn *wake, void *ctx)
 	*wire = (struct wire){ .fd = fd,
 			       .inflow = { .wake = on_inflow, .ctx = wire },
 			       .outflow = { .wake = on_outflow, .ctx = wire },
+			       .gather = { .fd = fd, .read = on_inflow, .ctx = wire },
 			       .watch = watch_new(fd, on_ready, wire),
 			       .wake = wake,
 			       .ctx = ctx,
@@ -99,6 +99,7 @@ void wire_reset(struct wire *wire)
 	if (wire->joined)
 		wire->joined->joined = NULL;
 	pipe_release(wire->pipe);
+	gather_done(&wire->gather);
 	valve_done(&wire->inflow);
 	valve_done(&wire->outflow);
 	watch_free(wire->watch);
@@ -110,10 +111,24 @@ void wire_reset(struct wire *wire)
 	free(wire);
 }
 
+/* SSL_get_error() needs an empty queue. Looking costs far less than clearing. */
+static void forget_tls_errors(void)
+{
+	if (ERR_peek_error())
+		ERR_clear_error();
+}
+
 void wire_free(struct wire *wire)
 {
-	if (wire)
-		set_reset_on_close(wire->fd, false);
+	if (!wire)
+		return;
+	/* Or the peer logs a cut (RFC 8446, 6.1). One that has no room for it goes without. */
+	if (wire->ssl && !wire->handshaking && !wire->shut && wire->out.len == 0) {
+		wire->shutting = true;
+		SSL_shutdown(wire->ssl);
+		forget_tls_errors();
+	}
+	set_reset_on_close(wire->fd, false);
 	wire_reset(wire);
 }
 
@@ -156,11 +171,21 @@ static ssize_t socket_read(struct wire *wire, void *room, size_t len)
 	return n < 0 ? n : account(&wire->inflow, recv(wire->fd, room, n, 0));
 }
 
+/* The end follows the last bytes at once, and a request follows a TLS 1.3 client's Finished. */
+static bool can_share_packet(const struct wire *wire)
+{
+	if (!wire->handshaking)
+		return wire->shutting;
+	return SSL_get_state(wire->ssl) == TLS_ST_CW_FINISHED &&
+	       SSL_version(wire->ssl) == TLS1_3_VERSION;
+}
+
 static ssize_t socket_write(struct wire *wire, struct span bytes)
 {
 	ssize_t n = valve_allow(&wire->outflow, bytes.len);
+	int flags = can_share_packet(wire) ? MSG_MORE : 0;
 
-	return n < 0 ? n : account(&wire->outflow, send(wire->fd, bytes.ptr, n, 0));
+	return n < 0 ? n : account(&wire->outflow, send(wire->fd, bytes.ptr, n, flags));
 }
 
 static int bio_result(BIO *bio, ssize_t n, int retry)
@@ -257,13 +282,6 @@ static ssize_t socket_result(struct wire *wire, ssize_t n)
 	if (n >= 0 || n == -EAGAIN)
 		return n;
 	return error_msg(&wire->why, ECONNRESET, "%s", errno_text((int)-n));
-}
-
-/* SSL_get_error() needs an empty queue. Looking costs far less than clearing. */
-static void forget_tls_errors(void)
-{
-	if (ERR_peek_error())
-		ERR_clear_error();
 }
 
 /* As socket_result(), for a TLS call that did not succeed. */
@@ -373,6 +391,16 @@ static ssize_t splice_in(struct wire *wire)
 	return n == 0 || n == -EAGAIN ? read_some(wire) : socket_result(wire, n);
 }
 
+static ssize_t relay_in(struct wire *wire)
+{
+	ssize_t n = splice_in(wire);
+
+	if (n > 0)
+		gather_count(&wire->gather, n);
+	gather_stop(n > 0 ? &wire->joined->gather : &wire->gather);
+	return n;
+}
+
 static bool wants_input(const struct wire *wire)
 {
 	if (wire->ended)
@@ -394,7 +422,7 @@ bool wire_receive(struct wire *wire)
 			return shake_hands(wire);
 		wire->can_read = false;
 		wire->read_wait = WATCH_READ;
-		n = wire->joined ? splice_in(wire) : read_some(wire);
+		n = wire->joined ? relay_in(wire) : read_some(wire);
 		if (n == -EAGAIN)
 			break;
 		wire->ended |= n <= 0;

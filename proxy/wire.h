@@ -7,6 +7,7 @@
 #include "lib/buf.h"
 #include "lib/loop.h"
 #include "lib/tls.h"
+#include "proxy/gather.h"
 #include "proxy/throttle.h"
 
 /* The most input that is buffered, and the output past which nothing more should be added. */
@@ -27,6 +28,7 @@ struct wire {
 	struct wire *joined; /* where input may be spliced to */
 	struct pipe *pipe;   /* output that was spliced here; it leaves before the rest */
 	unsigned *pipes_held;
+	struct gather gather; /* of what is spliced */
 	struct watch *watch;
 	timer_fn *wake;
 	void *ctx;

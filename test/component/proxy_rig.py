@@ -25,6 +25,7 @@ ORIGIN, OTHER, RESOLVER = "203.0.113.10", "203.0.113.66", "203.0.113.53"
 ORIGIN6 = "2001:db8::10"
 SEARCH = ["sunaba-system.svc.cluster.local", "svc.cluster.local", "cluster.local"]
 TIMEOUT = 15
+P256 = "ec -pkeyopt ec_paramgen_curve:P-256"
 CLONE_NEWNET = 0x40000000
 IP_PKTINFO = 8
 
@@ -208,9 +209,10 @@ class Internet:
         self.queries, self.connections, self.requests, self.errors = [], [], [], []
         self.names = {}  # to addresses of either family, or to None for NXDOMAIN
         self.certificate = "good"
+        self.tls12_ciphers = None  # with these, the origin has no TLS 1.3
         self.script = None  # answers a request in place of the 200; a true result closes
 
-    def make_certificate(self, name, issuer=None, host=None, days=2):
+    def make_certificate(self, name, issuer=None, host=None, days=2, key=P256):
         def openssl(command):
             subprocess.run(
                 ["openssl", *command.split()], cwd=self.directory, check=True, capture_output=True
@@ -219,10 +221,7 @@ class Internet:
         extensions = "basicConstraints=critical,CA:TRUE\nkeyUsage=critical,keyCertSign"
         (self.directory / "ext").write_text(f"subjectAltName=DNS:{host}" if host else extensions)
         signer = f"-CA {issuer}.crt -CAkey {issuer}.key" if issuer else f"-key {name}.key"
-        openssl(
-            "req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes "
-            f"-keyout {name}.key -subj /CN={name} -out csr"
-        )
+        openssl(f"req -new -newkey {key} -nodes -keyout {name}.key -subj /CN={name} -out csr")
         openssl(f"x509 -req -in csr {signer} -days {days} -extfile ext -out {name}.crt")
 
     def pem(self, name):
@@ -281,6 +280,10 @@ class Internet:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         stem = self.directory / self.certificate
         context.load_cert_chain(f"{stem}.crt", f"{stem}.key")
+        context.options &= ~ssl.OP_IGNORE_UNEXPECTED_EOF
+        if self.tls12_ciphers:
+            context.maximum_version = ssl.TLSVersion.TLSv1_2
+            context.set_ciphers(self.tls12_ciphers)
         with context.wrap_socket(peer, server_side=True) as secured:
             self.http(secured)
 

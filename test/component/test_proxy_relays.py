@@ -57,6 +57,16 @@ def test_raw_tcp_waits_for_no_client_bytes_and_passes_half_closes(proxy):
         assert read_all(client) == b"abcbye\n"
 
 
+def test_the_end_of_a_burst_does_not_wait_for_more(proxy, net):
+    """Many small pieces in a row have the proxy gather its input."""
+    with raw_origin(net) as connect:
+        client, server = connect(proxy.attach(RAW, port=PORT))
+        for sender, receiver in [(server, client), (client, server)] * 2:
+            for _ in range(12):
+                sender.sendall(piece := random.randbytes(10000))
+                assert read_exactly(receiver, len(piece)) == piece
+
+
 def test_connections_are_judged_again_on_accept(proxy, net):
     box = proxy.attach([rule(API, ports=[7]), rule(cidrs=["127.0.0.0/8"], ports=[7])], port=7)
     for address, reason in [(OTHER, "no rule allows port 7"), ("127.0.0.1", "no rule can open")]:
