@@ -113,6 +113,10 @@ static ssize_t on_input(void *ctx, struct span bytes, struct error *err)
 
 	for (size_t i = 0; i < STREAM_MAX_FDS; i++)
 		close_fd(&message.fds[i]);
+	if (r == 0 && message.again) {
+		stream_back_off(channel->stream);
+		return 0;
+	}
 	return r < 0 ? r : len;
 }
 

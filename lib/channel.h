@@ -19,6 +19,7 @@ struct message {
 	json_int_t id;		 /* what channel_reply() needs; 0 if no reply is wanted */
 	int fds[STREAM_MAX_FDS]; /* closed after the callback, unless taken with take_fd() */
 	size_t n_fds;
+	bool again; /* a handler that is short of memory sets it, if there are no descriptors */
 };
 
 struct channel_handler {

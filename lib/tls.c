@@ -70,9 +70,18 @@ static void tls_free(void *ssl)
 	SSL_free(ssl);
 }
 
+int tls_demand_name(int ok, X509_STORE_CTX *chain)
+{
+	if (!ok || X509_VERIFY_PARAM_get0_host(X509_STORE_CTX_get0_param(chain), 0))
+		return ok;
+	X509_STORE_CTX_set_error(chain, X509_V_ERR_OUT_OF_MEM);
+	return false;
+}
+
 /* OpenSSL lets a certificate that names no usage serve for any. */
 static int demand_usage(int ok, X509_STORE_CTX *chain)
 {
+	ok = tls_demand_name(ok, chain);
 	if (!ok || X509_get_extension_flags(X509_STORE_CTX_get0_cert(chain)) & EXFLAG_XKUSAGE)
 		return ok;
 	X509_STORE_CTX_set_error(chain, X509_V_ERR_INVALID_PURPOSE);
@@ -113,7 +122,7 @@ static int start(struct stream *stream, SSL_CTX *context, const char *name, stru
 	/* Messages carry their own length, so a cut cannot pass for an end. */
 	SSL_set_options(ssl, SSL_OP_IGNORE_UNEXPECTED_EOF | SSL_OP_CLEANSE_PLAINTEXT);
 	if (name) {
-		SSL_set_verify(ssl, SSL_VERIFY_PEER, NULL);
+		SSL_set_verify(ssl, SSL_VERIFY_PEER, tls_demand_name);
 		SSL_set_connect_state(ssl);
 	} else {
 		SSL_set_accept_state(ssl);

@@ -15,6 +15,12 @@ DEFINE_CLEANUP(X509 *, X509_free)
 #define tls_error(err, ...) error_with(err, EPROTO, tls_reason(), __VA_ARGS__)
 const char *tls_reason(void);
 
+/*
+ * The verify callback for whoever expects a name. OpenSSL copies that for each check, and if there
+ * is no memory for the copy, goes on and accepts any.
+ */
+int tls_demand_name(int ok, X509_STORE_CTX *chain);
+
 /* A server's context that demands a client's certificate for that name, under that root in PEM. */
 int tls_serve_one_client(X509 *certificate, EVP_PKEY *key, struct span root, const char *client,
 			 SSL_CTX **ret, struct error *err);

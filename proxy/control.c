@@ -27,15 +27,28 @@ static void set_resolvers(struct proxy *proxy, json_t *resolvers)
 	}
 }
 
+/* OpenSSL gives a failed allocation as any reason at all, or goes on without what it was for. */
+static bool ran_short(void)
+{
+	return errno == ENOMEM;
+}
+
 /* Reading them is slow, and they come again whenever a node joins the cluster. */
 static int set_roots(struct proxy *proxy, json_t *roots, struct error *err)
 {
+	int r;
+
 	if (proxy->upstream_tls && json_equal(roots, proxy->roots))
 		return 0;
 	json_decref(proxy->roots);
 	proxy->roots = json_incref(roots);
 	SSL_CTX_free(take_ptr(&proxy->upstream_tls));
-	return trust_new(json_string_value(roots), &proxy->upstream_tls, err);
+	errno = 0;
+	r = trust_new(json_string_value(roots), &proxy->upstream_tls, err);
+	if (!ran_short())
+		return r;
+	SSL_CTX_free(take_ptr(&proxy->upstream_tls));
+	return error_oom(err);
 }
 
 /* Addresses or a corporate proxy that do not parse leave every setting as it was. */
@@ -58,9 +71,13 @@ static int configure(struct proxy *proxy, struct message *message, struct error 
 
 static int set_authority(struct proxy *proxy, struct message *message, struct error *err)
 {
+	int r;
+
 	authority_free(take_ptr(&proxy->authority));
-	return authority_new(json_text(message->body, "certificate"),
-			     json_text(message->body, "key"), &proxy->authority, err);
+	errno = 0;
+	r = authority_new(json_text(message->body, "certificate"), json_text(message->body, "key"),
+			  &proxy->authority, err);
+	return ran_short() ? error_oom(err) : r;
 }
 
 static int update(struct proxy *proxy, struct message *message, struct error *err)
@@ -106,10 +123,15 @@ static int ping(UNUSED struct proxy *proxy, UNUSED struct message *message,
 static const struct {
 	const char *type;
 	int (*handle)(struct proxy *proxy, struct message *message, struct error *err);
+	bool waits_for_memory; /* the node says it once, and every pod depends on it */
 } handlers[] = {
-	{ "configure", configure }, { "authority", set_authority }, { "attach", attachment_start },
-	{ "update", update },	    { "detach", detach },	    { "ping", ping },
-	{ "check", check },
+	{ "configure", configure, true },
+	{ "authority", set_authority, true },
+	{ "attach", attachment_start, false },
+	{ "update", update, false },
+	{ "detach", detach, false },
+	{ "ping", ping, false },
+	{ "check", check, false },
 };
 
 /* A message that fails concerns one pod or one setting, so the channel stays open. */
@@ -121,10 +143,15 @@ static int on_message(void *ctx, struct message *message, UNUSED struct error *f
 
 	if (!text_equal(message->type, "ping"))
 		log_debug("message \"%s\"", message->type);
-	for (size_t i = 0; i < ARRAY_SIZE(handlers); i++)
-		if (text_equal(message->type, handlers[i].type))
-			r = handlers[i].handle(proxy, message, &err);
+	for (size_t i = 0; i < ARRAY_SIZE(handlers); i++) {
+		if (!text_equal(message->type, handlers[i].type))
+			continue;
+		r = handlers[i].handle(proxy, message, &err);
+		message->again = r == -ENOMEM && handlers[i].waits_for_memory;
+	}
 
+	if (message->again)
+		return 0;
 	if (message->id && r < 0)
 		channel_reply_error(proxy->channel, message->id, err.message);
 	else if (message->id)

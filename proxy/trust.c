@@ -1,5 +1,7 @@
 #include "proxy/trust.h"
 
+#include "proxy/algorithms.h"
+
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
@@ -7,7 +9,9 @@
 int trust_new(const char *roots, SSL_CTX **ret, struct error *err)
 {
 	static const uint8_t protocols[] = "\x08http/1.1";
-	auto_with(SSL_CTX_free) SSL_CTX *context = SSL_CTX_new(TLS_client_method());
+	OSSL_LIB_CTX *library = algorithms_for_tls();
+	auto_with(SSL_CTX_free) SSL_CTX *context =
+		SSL_CTX_new_ex(library, NULL, TLS_client_method());
 	auto_with(BIO_free) BIO *pem = BIO_new_mem_buf(roots ?: "", -1);
 
 	if (!context || !pem || !SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION) ||
@@ -15,14 +19,21 @@ int trust_new(const char *roots, SSL_CTX **ret, struct error *err)
 		return tls_error(err, "set up TLS toward upstreams");
 	for (int left = BIO_pending(pem), before = 0; left > 0 && left != before;
 	     before = left, left = BIO_pending(pem)) {
-		auto_with(X509_free) X509 *root = PEM_read_bio_X509(pem, NULL, NULL, "");
+		auto_with(X509_free) X509 *root = X509_new_ex(library, NULL);
 
-		if (root && !X509_STORE_add_cert(SSL_CTX_get_cert_store(context), root))
+		if (!root)
+			return error_oom(err);
+		if (!PEM_read_bio_X509(pem, &root, NULL, ""))
+			continue;
+		/* This reads its extensions, which a handshake short of memory would spoil for
+		 * good. */
+		X509_check_purpose(root, -1, 0);
+		if (!X509_STORE_add_cert(SSL_CTX_get_cert_store(context), root))
 			return tls_error(err, "add a root");
 	}
 	ERR_clear_error();
 
-	SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
+	SSL_CTX_set_verify(context, SSL_VERIFY_PEER, tls_demand_name);
 	/* Sessions would be state that sandboxes share. */
 	SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
 	SSL_CTX_set_options(context, SSL_OP_NO_TICKET | SSL_OP_CLEANSE_PLAINTEXT);

@@ -58,6 +58,7 @@ class Scarcity:
         """Fails the nth allocation from now, counting from 1, and `run` in a row."""
         board = self.board
         assert board.pid, "the program has not loaded the library"
+        self.maps = self.maps or read_maps(board.pid)
         board.seen = 0
         board.frames[:] = [0] * len(board.frames)
         board.first = nth
@@ -104,7 +105,6 @@ class Scarcity:
         check()
         callers = self.count(attempt)
         check()
-        self.maps = read_maps(self.board.pid)
         results = []
         for nth in choose(callers, sample):
             try:
@@ -120,7 +120,7 @@ class Scarcity:
         return results
 
     def stack(self):
-        """Where the last failure was made, in a sweep."""
+        """Where the last failure was made."""
         return "\n".join(locate(self.maps, frame) for frame in self.board.frames[1:] if frame)
 
 
