@@ -210,11 +210,17 @@ static bool read_events(const struct filesystem *filesystem, bool keep)
 	static uint64_t bytes[READ_SIZE / sizeof(uint64_t)];
 	ssize_t len = filesystem->watch ? read(filesystem->group, bytes, sizeof(bytes)) : 0;
 	struct fanotify_event_metadata *event = (struct fanotify_event_metadata *)bytes;
-	bool any = len > 0;
 
-	for (; keep && FAN_EVENT_OK(event, len); event = FAN_EVENT_NEXT(event, len))
+	/* The kernel aligns events to 4 bytes and their type needs 8, so each is moved to the
+	 * front. */
+	for (ssize_t at = 0; keep && at + (ssize_t)sizeof(*event) <= len; at += event->event_len) {
+		memmove(bytes, (char *)bytes + at, sizeof(*event));
+		if (!FAN_EVENT_OK(event, len - at))
+			break;
+		memmove(bytes, (char *)bytes + at, event->event_len);
 		take_event(filesystem, event);
-	return any;
+	}
+	return len > 0;
 }
 
 bool changes_collect(void)
