@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import Pod, eventually, manifests
-from harness.leaks import Baseline
+from harness.leaks import Baseline, remove_unused_namespaces
 from harness.node import DAEMONS
 from harness.scenes import CUE, PORTS, cue, is_ready, manifest, running
 from harness.twins import ending
@@ -121,18 +121,6 @@ class Churn:
             list(pool.map(lambda number: self.cycle(number, calm), numbers))
 
 
-def remove_unused_namespaces(cluster):
-    """containerd makes a pod's network namespace before it records that, and can die in between.
-
-    Such a one has no interface yet. If Sunaba held it, the census would still show its descriptor.
-    """
-    for path in cluster.node.path("/run/netns").glob("cni-*"):
-        links = cluster.run("ip", "-json", "-netns", path.name, "link", check=False)
-        if links.status == 0 and [link["ifname"] for link in links.json()] == ["lo"]:
-            print(f"containerd has left the namespace {path.name}")
-            cluster.run("ip", "netns", "delete", path.name)
-
-
 @pytest.mark.slow
 def test_churn_with_random_kills_leaves_nothing(cluster, ns):
     rules = (
@@ -156,7 +144,7 @@ def test_churn_with_random_kills_leaves_nothing(cluster, ns):
         cluster.node.wait_for_daemons()
         churn.run(range(stormy, CYCLES), calm=True)
 
-        remove_unused_namespaces(cluster)
+        remove_unused_namespaces(cluster.node)
         baseline.wait_until_restored()
         assert is_ready(bystander)
         assert Vm(cluster.node, bystander).vmm == vm.vmm

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 
 from harness import spares
-from harness.commands import eventually, run
+from harness.commands import eventually
 from harness.node import link_target
 
 DIRECTORIES = (
@@ -57,24 +57,25 @@ def _cgroups(node):
     ]
 
 
-def _bpftool(*args):
-    return run("bpftool", "--json", *args).json()
+def _bpftool(node, *args):
+    return node.run("bpftool", "--json", *args).json()
 
 
 def _bpf_entries(node):
     for pin in node.path("/sys/fs/bpf/sunaba").glob("*/*"):
         path = f"/sys/fs/bpf/sunaba/{pin.parent.name}/{pin.name}"
-        yield from (pin.name for _ in _bpftool("map", "dump", "pinned", path))
+        yield from (pin.name for _ in _bpftool(node, "map", "dump", "pinned", path))
 
 
-def _bpf_objects(_node):
+def _bpf_objects(node):
     """The machine's, since they have no namespace. A tap keeps an old daemon's program alive."""
     for kind in ("prog", "map", "link"):
-        yield from (f"{kind} {each.get('name', each['type'])}" for each in _bpftool(kind, "show"))
+        for each in _bpftool(node, kind, "show"):
+            yield f"{kind} {each.get('name', each['type'])}"
 
 
-def _connected_sockets():
-    rows = (line.split() for line in run("ss", "--unix", "--no-header").stdout.splitlines())
+def _connected_sockets(node):
+    rows = (line.split() for line in node.run("ss", "--unix", "--no-header").stdout.splitlines())
     return {f"socket:[{row[-3]}]" for row in rows if row[-1] != "0"}
 
 
@@ -83,7 +84,7 @@ def _descriptors(node):
         holders = node.processes(program) if program == "sunaba-proxy" else [node.daemon(program)]
         targets = [target for each in holders for target in each.descriptors()]
         # How many connections it has to living shims and clients depends on who restarted when.
-        ignored = _connected_sockets() if program == "containerd" else ()
+        ignored = _connected_sockets(node) if program == "containerd" else ()
         yield from (f"{program}: {target}" for target in targets if target not in ignored)
 
 
@@ -118,6 +119,18 @@ def census(node):
         for kind, find in KINDS.items()
         for each in find(node)
     )
+
+
+def remove_unused_namespaces(node):
+    """containerd makes a pod's network namespace before it records that, and can die in between.
+
+    Such a one has no interface yet. If Sunaba held it, the census would still show its descriptor.
+    """
+    for path in node.path("/run/netns").glob("cni-*"):
+        links = node.run("ip", "-json", "-netns", path.name, "link", check=False)
+        if links.status == 0 and [link["ifname"] for link in links.json()] == ["lo"]:
+            print(f"containerd has left the namespace {path.name}")
+            node.run("ip", "netns", "delete", path.name)
 
 
 class Baseline:

@@ -47,16 +47,20 @@ def link_target(link):
 
 
 class Node:
-    name = layout.NODE.name
-    address = layout.NODE.address
-    # All that the node stores, pod logs included. etcd's data is not part of it.
-    disk = layout.NODE.disk
-    # The logs of Kubernetes, containerd and the mocks.
-    logs = layout.LOGS
+    def __init__(self, place=layout.NODE):
+        self.place, self.name, self.address = place, place.name, place.address
+        # All that the node stores, pod logs included. etcd's data is not part of it.
+        self.disk = place.disk
+        # The logs of Kubernetes, containerd and the mocks.
+        self.logs = place.logs
+
+    def run(self, *argv, **options):
+        __tracebackhide__ = True
+        return run(f"--node={self.name}", *argv, **options)
 
     def path(self, path):
         """Where the test's process finds one of the node's paths, such as /run/sunaba."""
-        return lifecycle.inside(path)
+        return lifecycle.inside(path, self.place)
 
     def processes(self, program=None):
         """All of them, or those whose command line starts with a program of that name."""
@@ -87,7 +91,7 @@ class Node:
         return [Path(line) for line in search.stdout.splitlines()]
 
     def kill(self, pid, name="KILL", **options):
-        run("busybox", "kill", f"-{name}", pid, **options)
+        self.run("busybox", "kill", f"-{name}", pid, **options)
 
     def daemon(self, program):
         """The one long-lived process of that program, once there is one."""
@@ -132,6 +136,10 @@ class Node:
     def restart(self, service):
         """Kills a service, such as containerd or kube-apiserver, and waits for its successor."""
         pid_file = layout.RUN / f"{service}.pid"
-        old = run("cat", pid_file).stdout.strip()
+
+        def pid():
+            return self.run("cat", pid_file).stdout.strip()
+
+        old = pid()
         self.kill(old)
-        eventually(lambda: run("cat", pid_file).stdout.strip() not in ("", old), f"a new {service}")
+        eventually(lambda: pid() not in ("", old), f"a new {service}")
