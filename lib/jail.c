@@ -147,8 +147,7 @@ static int set_limits(const struct jail *jail, struct error *err)
 	text_print(score, sizeof(score), "%d", jail->oom_score);
 	fs_set(AT_FDCWD, "/proc/self/oom_score_adj", score, NULL);
 	if (limit(RLIMIT_CORE, 0) < 0 ||
-	    (jail->max_file_size && limit(RLIMIT_FSIZE, jail->max_file_size) < 0) ||
-	    (jail->max_memory && limit(RLIMIT_AS, jail->max_memory) < 0))
+	    (jail->max_file_size && limit(RLIMIT_FSIZE, jail->max_file_size) < 0))
 		return error_set(err, errno, "set the jail's limits");
 	return 0;
 }
@@ -174,6 +173,9 @@ int jail_exec(void *arg, struct error *err)
 		r = jail_seccomp_load(jail->role, err);
 	if (r < 0)
 		return r;
+	/* Last, since this process may be over it already, and could then allocate nothing. */
+	if (jail->max_memory && limit(RLIMIT_AS, jail->max_memory) < 0)
+		return error_set(err, errno, "limit the jail's memory");
 	execve(jail->argv[0], jail->argv, environment);
 	return error_set(err, errno, "run %s in %s", jail->argv[0], jail->root);
 }
