@@ -97,9 +97,11 @@ $(RELEASE)/bin/$($1_NAME): $(RELEASE)/version.o $(call objects,obj,$1) $(B)/obj/
 endef
 $(foreach folder,$(FOLDERS),$(eval $(call program,$(folder))))
 
-# Two flavours of object: obj/ for the product, and san/ for unit tests and fuzzers.
+# Flavours of object: obj/ for the product, san/ for unit tests, fuzzers and the soak, and ub/ for
+# the soak's agent, which must be static. That rules out ASan, and clang's UBSan too.
 obj_CC = $(CC) $(CFLAGS) -ffunction-sections -fdata-sections
 san_CC = $(CLANG) $(SANITIZE) -fsanitize=fuzzer-no-link
+ub_CC = $(CC) -O0 -g1 -fsanitize=undefined -ffunction-sections -fdata-sections
 define flavour
 $(B)/$1/%.o: %.c | $(PROTO_HEADERS)
 	$$(call say,CC) $$($1_CC) $$(SOURCE_FLAGS) -MD -MP -c -o $$@ $$<
@@ -109,7 +111,7 @@ $(B)/$1/%.a: $$$$(call members,$1,$$$$*)
 	$$(call say,AR) rm -f $$@; $$(AR) rcs $$@ $$^
 $(call objects,$1,node): | $(SKELETONS)
 endef
-$(foreach name,obj san,$(eval $(call flavour,$(name))))
+$(foreach name,obj san ub,$(eval $(call flavour,$(name))))
 
 $(B)/gen/%.pb-c.c $(B)/gen/%.pb-c.h: %.proto
 	$(call say,PROTO) protoc-c --c_out=$(B)/gen $<
@@ -129,7 +131,7 @@ $(XTERM)/licenses.txt: hack/xterm
 $(ASSETS): $(wildcard gateway/console/files/*) $(XTERM)/licenses.txt
 $(ASSETS) $(TIDIED)/gateway/console/assets.ok: private SOURCE_FLAGS += -DXTERM='"$(XTERM)/"'
 
--include $(shell find $(B)/obj $(B)/san $(B)/bpf -name '*.d' 2>/dev/null)
+-include $(shell find $(B)/obj $(B)/san $(B)/ub $(B)/bpf -name '*.d' 2>/dev/null)
 
 # ---- What is shipped ----
 
@@ -195,6 +197,33 @@ bench:
 	@hack/deps test
 	@hack/bench
 
+# ---- The soak, and the sanitized images that it runs on. docs/soak.md has the reasons. ----
+
+SANITIZED = $(B)/sanitized
+ON_NODES = controller gateway node proxy shim
+
+# These images go to nobody, so they need no map to tell whose code is in them.
+SANITIZED_LINK = mkdir -p $(MAPS); : >$(MAPS)/$(@F); $1 $(LDFLAGS) $(GUARDS) -no-pie -o $@ $^
+define sanitized
+$(SANITIZED)/bin/$($1_NAME): $(B)/san/test/soak/witness.o $(call objects,san,$1) $(B)/san/lib.a
+	$$(call say,LINK) $$(call SANITIZED_LINK,$$(CLANG) $$(SANITIZE)) \
+		$$(filter-out $$(STATIC),$$($1_LIBS)) $$(call libs,libuv)
+endef
+$(foreach folder,$(ON_NODES),$(eval $(call sanitized,$(folder))))
+$(SANITIZED)/bin/$(agent_NAME): $(B)/ub/test/soak/witness_agent.o $(call objects,ub,agent) $(B)/ub/lib.a
+	$(call say,LINK) $(call SANITIZED_LINK,$(ub_CC)) $(agent_LIBS) \
+		-Wl,--gc-sections,--wrap=loop_run,--wrap=execv
+
+sanitized-images: $(foreach folder,agent $(ON_NODES),$(SANITIZED)/bin/$($(folder)_NAME))
+	@ln -sfn ../gen $(SANITIZED)/gen
+	@hack/runtime-root $(SANITIZED)/bin/$(agent_NAME) $(SANITIZED)/runtime-root
+	@hack/images --build $(SANITIZED)
+
+soak:
+	@hack/deps test
+	@$(SUBMAKE) images sanitized-images
+	@$(VENV)/bin/pytest --capture=no --verbose --tb=short test/soak/run.py
+
 # ---- Linters ----
 
 C_FILES = $(shell find lib $(FOLDERS) test -name '*.[ch]' 2>/dev/null)
@@ -230,6 +259,6 @@ clean:
 	rm -rf $(B)
 
 .PHONY: FORCE dist refresh
-.PHONY: manifests
+.PHONY: manifests sanitized-images soak
 .PHONY: all runtime-root images install test-programs test test-all demo bench format clean \
 	lint lint-format lint-tidy tidy lint-ruff lint-mypy lint-shell

@@ -21,12 +21,17 @@ from devtools.progress import say, step
 
 
 def up(
-    bare: bool, containerd_release: str, kvm_node: bool, nodes: int | None, with_bucket: bool
+    bare: bool,
+    sanitized: bool,
+    containerd_release: str,
+    kvm_node: bool,
+    nodes: int | None,
+    with_bucket: bool,
 ) -> None:
     """Starts each job as soon as what it needs is there, so downloads overlap the build."""
     fixtures.ensure_origin_ca()
     with ThreadPoolExecutor(max_workers=8) as pool:
-        build = None if bare else pool.submit(install.build)
+        build = None if bare else pool.submit(install.build, sanitized)
         if kvm_node:
             pool.submit(system.build)
         if with_bucket:
@@ -59,7 +64,7 @@ def up(
         if build:
             build.result()
             accelerator = pool.submit(install.choose_accelerator)
-            imported = install.import_images()
+            imported = install.import_images(sanitized)
         if nodes:
             workers.resize(nodes)
         if workers.running():
@@ -99,6 +104,7 @@ def main() -> None:
     extent = start.add_mutually_exclusive_group()
     extent.add_argument("--bare", action="store_true", help="do not build or install Sunaba")
     extent.add_argument("--kvm-node", action="store_true", help="add a node that has KVM")
+    extent.add_argument("--sanitized", action="store_true", help="install the soak's build")
     start.add_argument("--bucket", action="store_true", help="add an S3 server for snapshots")
     start.add_argument(
         "--containerd",
@@ -121,7 +127,7 @@ def main() -> None:
         parser.error("--bucket needs Sunaba, which --bare leaves out")
     with locked("cluster"):
         if args.command == "up":
-            up(args.bare, args.containerd, args.kvm_node, args.nodes, args.bucket)
+            up(args.bare, args.sanitized, args.containerd, args.kvm_node, args.nodes, args.bucket)
         else:
             down(args.kvm_node, args.bucket)
 

@@ -21,13 +21,16 @@ GATEWAY_TLS = "sunaba-gateway-tls"
 READY_LABEL = "sunaba.dev/ready"
 # A failed probe takes its whole deadline, so the verdict is kept for the cluster's life.
 PROBE_FILE = layout.STATE / "probe.json"
+SANITIZED = BUILD / "sanitized"
 
 
-def build() -> None:
+def build(sanitized: bool) -> None:
     # deploy/test names the default images, whatever a calling make was told.
     unset = [f"--unset={name}" for name in ("MAKEFLAGS", "MFLAGS", "REGISTRY", "TAG")]
+    # The ordinary build probes for KVM, and has the CLI.
+    targets = ["images", "sanitized-images"] if sanitized else ["images"]
     with step("Building Sunaba, its runtime root and its images"):
-        run("env", *unset, "make", "-s", "-C", CHECKOUT, f"-j{os.cpu_count()}", "images")
+        run("env", *unset, "make", "-s", "-C", CHECKOUT, f"-j{os.cpu_count()}", *targets)
 
 
 def choose_accelerator() -> str:
@@ -45,8 +48,9 @@ def choose_accelerator() -> str:
     return "emulated"
 
 
-def import_images() -> dict[str, oci.Image]:
-    return {name: client.import_image(images.archive_path(name)) for name in WORKLOADS}
+def import_images(sanitized: bool) -> dict[str, oci.Image]:
+    built = SANITIZED if sanitized else BUILD
+    return {name: client.import_image(images.archive_path(name, built)) for name in WORKLOADS}
 
 
 def deploy(imported: dict[str, oci.Image], accelerator: str) -> None:
