@@ -34,6 +34,7 @@ class Scene:
                 assert self.node.process.poll() is None
                 self.pod.wait_until_attached()
                 check()
+                self.scarcity.board.pid = self.node.process.pid  # and not its last job's
 
             results = self.scarcity.sweep(attempt, check_all, sample)
             bystander.shutdown(1)
@@ -176,7 +177,8 @@ def test_a_snapshot_is_stored_or_fails_and_the_earlier_one_stays(scene, sample):
     assert take()
     first = taken.pop()
     kept[first] = controller.orders[first]
-    scene.sweep(sample, take, check)
+    # Of over 6,000, since each attempt takes several jobs.
+    scene.sweep(sample or 600, take, check)
     assert take()
 
 
