@@ -85,6 +85,10 @@ class Pods:
     def items(self, collection: str) -> list[Any]:
         return list(self.api.call("GET", self.path(collection))["items"])
 
+    def delete(self, collection: str) -> None:
+        self.api.call("DELETE", self.path(collection))
+        wait_for(f"{self.path(collection)} to go", lambda: not self.items(collection), 120, 0.05)
+
     def start(self, kind: Kind, *names: str) -> tuple[float, float]:
         """All at once. Gives the times of the first request, and of the last to be Ready."""
         path, waiting = self.path(kind.collection), set(names)
@@ -119,9 +123,8 @@ class Pods:
         """Returns once kubelet has nothing left of them, which takes it seconds however few."""
         others = f"?fieldSelector=metadata.name!={but}" if but else ""
         pods = self.items(PODS + others)
-        for collection in (SANDBOXES, PODS):
-            self.api.call("DELETE", self.path(collection + others))
-        wait_for("the pods to be deleted", lambda: not self.items(PODS + others), 120, 0.05)
+        self.delete(SANDBOXES + others)
+        self.delete(PODS + others)
         # kubelet gives a container two seconds at the least, and `sleep` as process 1 uses them.
         if containers := [each for pod in pods for each in container_ids(pod)]:
             kill = [*client.RUN, "timeout", "2", "sh", "-c", KILL, "kill", *containers]
@@ -132,7 +135,7 @@ class Pods:
     def clear(self) -> None:
         """Of all that a benchmark leaves, and that would touch the next."""
         for collection in (SANDBOX_CLAIMS, SNAPSHOTS, POLICIES, PROFILES):
-            self.api.call("DELETE", self.path(collection))
+            self.delete(collection)
         self.remove_all()
 
 

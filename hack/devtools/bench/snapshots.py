@@ -9,7 +9,7 @@ from devtools.bench import Comparison, bare_qemu, starts, vms
 from devtools.bench.api import changes_to
 from devtools.bench.pods import SNAPSHOTS, Kind, Pods, runc, sandbox, spec_with
 from devtools.cluster import client, lifecycle
-from devtools.process import Failure, wait_for
+from devtools.process import Failure
 from devtools.progress import step
 
 STATE_MIB = 100
@@ -76,9 +76,7 @@ def _snapshot(pods: Pods, name: str) -> Iterator[Any]:
         pods.api.call("POST", path, manifest | fields)
         status = next(filter(_is_settled, changes))["status"]
     yield status
-    pods.api.call("DELETE", f"{path}/{name}")
-    selected = f"{path}?fieldSelector=metadata.name={name}"
-    wait_for("the snapshot to go", lambda: not pods.api.call("GET", selected)["items"], 60, 0.05)
+    pods.delete(SNAPSHOTS)
 
 
 def pause(pods: Pods, rounds: int) -> Comparison:
