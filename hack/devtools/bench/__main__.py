@@ -129,7 +129,7 @@ class Run:
             labels = client.get("node", layout.NODE.name)["metadata"]["labels"]
             print(f"Accelerator: {labels['sunaba.dev/accelerator']}")
             self._with_setting(on, AS_INSTALLED, nullcontext())
-            self._with_setting(on, WITHOUT_SPARES, nullcontext())
+            self._with_setting(on, WITHOUT_SPARES, settings.without_spares(server))
             self._with_setting(on, CROWDED, settings.room_for(server, density.sizes()[-1]))
 
 

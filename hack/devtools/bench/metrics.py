@@ -16,8 +16,6 @@ NODE_DAEMON = (
 def _value(api: Api, path: str, series: str) -> float:
     page = api.call("GET", f"{path}/proxy/metrics", accept="text/plain").decode()
     if not (found := re.search(rf"^{re.escape(series)} (\S+)$", page, re.MULTILINE)):
-        if "spare" in series:
-            return 0
         raise Failure(f"{path} has no metric {series}")
     return float(found[1])
 
