@@ -7,6 +7,7 @@
 #include "lib/fs.h"
 #include "lib/text.h"
 
+#include <sys/io.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -14,6 +15,11 @@
 
 #define MODULES "/modules"
 #define MAX_OPEN_FILES (1024 * 1024)
+
+#define PIT_COUNTER 0x40
+#define PIT_CONTROL 0x43
+#define PIT_PORTS 4
+#define PIT_ONE_SHOT 0x30 /* counter 0, two bytes follow, mode 0 */
 
 /* pivot_root() refuses to leave the initial ramdisk's own mount, but not a bind of it. */
 static int leave_initial_mount(struct error *err)
@@ -58,6 +64,9 @@ static int configure(struct error *err)
 		{ "/proc/sys/kernel/pid_max", "4194304" },
 		{ "/proc/sys/fs/file-max", "9223372036854775807" },
 		{ "/proc/sys/fs/inotify/max_user_watches", "1048576" },
+		/* An idle guest would keep waking for these. */
+		{ "/proc/sys/vm/compaction_proactiveness", "0" },
+		{ "/proc/sys/vm/stat_interval", "10" },
 		/* The loopback keeps IPv6. The interface, which has no use for it, stays quiet. */
 		{ "/proc/sys/net/ipv6/conf/default/disable_ipv6", "1" },
 	};
@@ -114,11 +123,40 @@ static int mount_disk(struct error *err)
 	return r;
 }
 
+/* The node's own disk does the queueing, and is no source of entropy here. */
+static int tune_disks(UNUSED struct error *err)
+{
+	static const char *const files[] = { "/sys/block/vda/queue/wbt_lat_usec",
+					     "/sys/block/sda/queue/wbt_lat_usec",
+					     "/sys/block/sda/queue/add_random" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(files); i++)
+		fs_set(AT_FDCWD, files[i], "0", NULL);
+	return 0;
+}
+
+/*
+ * The kernel has no use for the 8254 timer, and leaves it as it was reset: a square wave, whose 36
+ * edges a second each wake the VMM. In mode 0 it counts down once.
+ */
+static int stop_pit(struct error *err)
+{
+	if (ioperm(PIT_COUNTER, PIT_PORTS, true) < 0)
+		return error_set(err, errno, "reach the interval timer");
+	outb(PIT_ONE_SHOT, PIT_CONTROL);
+	outb(1, PIT_COUNTER);
+	outb(0, PIT_COUNTER);
+	/* Or containers would inherit the ports. */
+	if (ioperm(PIT_COUNTER, PIT_PORTS, false) < 0)
+		return error_set(err, errno, "give up the interval timer");
+	return 0;
+}
+
 int boot(struct error *err)
 {
 	static int (*const steps[])(struct error *) = {
-		leave_initial_mount, mount_system,  configure,
-		load_modules,	     modules_setup, mount_disk,
+		leave_initial_mount, mount_system, configure,  load_modules,
+		modules_setup,	     mount_disk,   tune_disks, stop_pit,
 	};
 	int r = 0;
 

@@ -24,6 +24,7 @@ struct cgroup {
 	int memory_watch, state_watch; /* inotify's numbers */
 };
 
+static struct cgroup *reserve; /* for the next confined container */
 static int notifier = -1;
 static void (*on_change)(void);
 
@@ -127,12 +128,9 @@ void cgroup_free(struct cgroup *cgroup)
 }
 DEFINE_CLEANUP(struct cgroup *, cgroup_free)
 
-int cgroup_new(const char *name, const Grpc__LinuxResources *resources, struct cgroup **ret,
-	       struct error *err)
+static int create(const char *parent, const char *name, struct cgroup **ret, struct error *err)
 {
 	auto_with(cgroup_free) struct cgroup *cgroup = malloc(sizeof(*cgroup));
-	bool privileged = devices_unrestricted(resources);
-	const char *parent = privileged ? PRIVILEGED : CONFINED;
 	int r;
 
 	if (!cgroup)
@@ -144,11 +142,29 @@ int cgroup_new(const char *name, const Grpc__LinuxResources *resources, struct c
 		cgroup->fd = open(cgroup->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (cgroup->fd < 0)
 		return error_set(err, errno, "create cgroup %s", cgroup->path);
-	r = privileged ? offer_more_controllers(err) : 0;
+	r = watch_file(cgroup, "memory.events", &cgroup->memory_watch, err);
+	if (r == 0)
+		*ret = take_ptr(&cgroup);
+	return r;
+}
+
+int cgroup_reserve(struct error *err)
+{
+	/* No container's id starts so. */
+	return reserve ? 0 : create(CONFINED, "_first", &reserve, err);
+}
+
+int cgroup_new(const char *name, const Grpc__LinuxResources *resources, struct cgroup **ret,
+	       struct error *err)
+{
+	bool privileged = devices_unrestricted(resources);
+	auto_with(cgroup_free) struct cgroup *cgroup = privileged ? NULL : take_ptr(&reserve);
+	int r = cgroup ? 0 : create(privileged ? PRIVILEGED : CONFINED, name, &cgroup, err);
+
+	if (r == 0 && privileged)
+		r = offer_more_controllers(err);
 	if (r == 0)
 		r = limits_apply(cgroup->fd, resources, err);
-	if (r == 0)
-		r = watch_file(cgroup, "memory.events", &cgroup->memory_watch, err);
 	if (r == 0)
 		*ret = take_ptr(&cgroup);
 	return r;

@@ -16,6 +16,8 @@ int cgroup_setup(void (*changed)(void), struct error *err);
 int cgroup_freeze_all(bool frozen, struct error *err);
 bool cgroup_all_frozen(void);
 
+/* Makes one ahead of time, which the next that is not privileged takes, whatever its name. */
+int cgroup_reserve(struct error *err);
 int cgroup_new(const char *name, const Grpc__LinuxResources *resources, struct cgroup **ret,
 	       struct error *err);
 /* Removes it, which works only once it is empty. */

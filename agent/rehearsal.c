@@ -9,6 +9,7 @@
 #include "agent/rehearsal.h"
 
 #include "agent/activity/activity.h"
+#include "agent/cgroup.h"
 #include "agent/service.h"
 #include "agent/storage.h"
 #include "agent/trust.h"
@@ -55,11 +56,7 @@
 		"resources": { "devices": [{ "access": "rwm" }], "cpu": { "shares": 2 } },         \
 		"namespaces": [{ "type": "pid" }, { "type": "mount" }],                            \
 		"maskedPaths": ["/proc/acpi", "/proc/asound", "/proc/kcore", "/sys/firmware"],     \
-		"readonlyPaths": ["/proc/bus", "/proc/sys", "/proc/sysrq-trigger"],                \
-		"seccomp": {                                                                       \
-			"defaultAction": "SCMP_ACT_ALLOW", "architectures": ["SCMP_ARCH_X86"],     \
-			"syscalls": [{ "names": ["acct", "swapon"], "action": "SCMP_ACT_ERRNO" }]  \
-		}                                                                                  \
+		"readonlyPaths": ["/proc/bus", "/proc/sys", "/proc/sysrq-trigger"]                 \
 	},                                                                                         \
 	"mounts": [                                                                                \
 		{ "destination": "/proc", "type": "proc", "options": ["nosuid", "noexec"] },       \
@@ -78,10 +75,12 @@
 })
 /* clang-format on */
 
+/* Kept, so that no clone has to parse it. */
+static Grpc__Spec *spec;
+
 static struct {
 	struct ttrpc *server, *client;
 	struct timer *timer;
-	Grpc__Spec *spec;
 	size_t step;
 	unsigned open, polls;
 	struct error failure;
@@ -182,7 +181,7 @@ static void create(void)
 	LIST(root, options, char, "lowerdir=" IMAGE, "upperdir=" LAYER "/upper",
 	     "workdir=" LAYER "/work");
 	request.container_id = ID;
-	request.oci = stage.spec;
+	request.oci = spec;
 	LIST(request, storages, Grpc__Storage, &image, &root);
 	call("CreateContainer", &request);
 }
@@ -198,7 +197,7 @@ static void start(void)
 static void execute(void)
 {
 	Grpc__ExecProcessRequest request = GRPC__EXEC_PROCESS_REQUEST__INIT;
-	Grpc__Process process = *stage.spec->process;
+	Grpc__Process process = *spec->process;
 
 	LIST(process, args, char, PROGRAM);
 	request.container_id = ID;
@@ -239,7 +238,6 @@ static void hang_up(void)
 	ttrpc_free(take_ptr(&stage.client));
 	ttrpc_free(take_ptr(&stage.server));
 	timer_free(take_ptr(&stage.timer));
-	message_free(take_ptr(&stage.spec));
 }
 
 static void finish(void)
@@ -252,6 +250,8 @@ static void finish(void)
 	trust_set_roots("", NULL);
 	if (!failure.code)
 		network_remove_address(ADDRESS_HOST_ORDER, &failure);
+	if (!failure.code)
+		cgroup_reserve(&failure);
 	if (failure.code)
 		error_prefix(&failure, "rehearse a pod's start");
 	stage.done(stage.ctx, failure.code ? &failure : NULL);
@@ -275,18 +275,25 @@ static void proceed(UNUSED void *ctx)
 	}
 }
 
-static int prepare(struct error *err)
+static int parse_spec(struct error *err)
 {
 	auto_free char *config = text_format(CONFIG, ROOT, IDLE_COMMAND, GUEST_SHM, FILES);
 	auto_json json_t *described = NULL;
-	int pair[2], r;
+	int r;
 
 	if (!config)
 		return error_oom(err);
 	if ((r = oci_load(span_from(config), &described, err)) < 0 ||
-	    (r = oci_spec_parse(described, &stage.spec, err)) < 0)
+	    (r = oci_spec_parse(described, &spec, err)) < 0)
 		return r;
-	stage.spec->process->nullstdin = true;
+	spec->process->nullstdin = true;
+	return 0;
+}
+
+static int connect_to_self(struct error *err)
+{
+	int pair[2];
+
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
 		return error_set(err, errno, "create a socket pair");
 	stage.server = ttrpc_serve(pair[0], agent_services, NULL, NULL);
@@ -302,7 +309,9 @@ int rehearsal_start(rehearsal_fn *done, void *ctx, struct error *err)
 	if (stage.timer || *trust_roots() || !storage_is_unused())
 		return error_msg(err, EBUSY, "the guest is in use");
 	stage = (__typeof__(stage)){ .done = done, .ctx = ctx };
-	r = prepare(err);
+	r = spec ? 0 : parse_spec(err);
+	if (r == 0)
+		r = connect_to_self(err);
 	if (r < 0)
 		hang_up();
 	else

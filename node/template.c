@@ -16,11 +16,14 @@
 
 #define MIB (1024 * 1024L)
 #define BOOT_DEADLINE_MS (180 * 1000)
+/* For the guest to finish what it has put off, which every clone would otherwise repeat. */
+#define REST_MS 200
 #define PROBE_DEADLINE_MS (60 * 1000)
 
 struct boot {
 	struct vmm *vmm;
 	struct ttrpc *agent;
+	struct timer *rest;
 	unsigned deadline_ms; /* of each call */
 	bool ended;
 	struct error failure;
@@ -30,13 +33,17 @@ struct boot {
 static int make_disk(const struct machine *machine, const char *directory, const char *disk,
 		     struct error *err)
 {
-	/* No journal, since the disk ends with its VM. The rest keeps an empty one small. */
+	/*
+	 * No journal and no checksums of metadata, since the disk ends with its VM. The rest keeps
+	 * an empty one small.
+	 */
 	static char *const mke2fs[] = {
 		"/usr/sbin/mke2fs",
 		"-qF",
 		"-text4",
 		"-m0",
-		"-O^has_journal,^resize_inode,sparse_super2,quota,project",
+		"-O^has_journal,^metadata_csum,^metadata_csum_seed,uninit_bg",
+		"-O^resize_inode,sparse_super2,quota,project",
 		"-Elazy_itable_init,nodiscard,num_backup_sb=0,root_owner=0:0,quotatype=prjquota",
 		"/vm/raw",
 		NULL
@@ -85,6 +92,13 @@ static void give_up(struct boot *boot, const struct error *failure)
 	vmm_kill(boot->vmm, &why);
 }
 
+static void on_rested(void *ctx)
+{
+	struct boot *boot = ctx;
+
+	vmm_make_template(boot->vmm);
+}
+
 static void on_prepared(void *ctx, UNUSED const void *response, const struct error *failure)
 {
 	struct boot *boot = ctx;
@@ -92,7 +106,7 @@ static void on_prepared(void *ctx, UNUSED const void *response, const struct err
 	if (failure)
 		give_up(boot, failure);
 	else
-		vmm_make_template(boot->vmm);
+		timer_start(boot->rest, REST_MS);
 }
 
 static void on_stand_in(void *ctx, const struct error *failure)
@@ -124,6 +138,7 @@ static int boot_and_save(const struct machine *machine, const char *directory, c
 	auto_with(vmm_free) struct vmm *vmm = NULL;
 	auto_close int tap = -1;
 	struct boot boot = { .deadline_ms = deadline_ms };
+	auto_with(timer_free) struct timer *rest = timer_new(on_rested, &boot);
 	struct vmm_config config = { .machine = machine,
 				     .origin = VMM_TEMPLATE,
 				     .directory = directory,
@@ -140,9 +155,10 @@ static int boot_and_save(const struct machine *machine, const char *directory, c
 		return r;
 	boot.vmm = vmm;
 	agent = ttrpc_connect(vmm_take_port(vmm, VMM_CONTROL), GUEST_CHUNK_SIZE, NULL, NULL);
-	if (!agent)
+	if (!agent || !rest)
 		return error_oom(err);
 	boot.agent = agent;
+	boot.rest = rest;
 	r = ttrpc_call(agent, &grpc__health__descriptor, "Check", NULL, deadline_ms, on_booted,
 		       &boot, err);
 	if (r < 0)

@@ -287,6 +287,7 @@ def make_template(directory, kind=Vm):
         vm.control.call("Check")
         vm.attach(STAND_IN)
         vm.control.call("PrepareTemplate")
+        time.sleep(0.2)
         vm.qmp("stop")
         vm.migrate("migrate", directory / "state")
 
