@@ -36,7 +36,7 @@ static ssize_t on_input(void *ctx, struct span bytes, struct error *err)
 {
 	struct qmp *qmp = ctx;
 	auto_json json_t *message = NULL;
-	const char *event, *command;
+	const char *event, *command, *cause;
 	struct span line;
 
 	if (!span_take_until(&bytes, '\n', &line))
@@ -47,10 +47,15 @@ static ssize_t on_input(void *ctx, struct span bytes, struct error *err)
 
 	event = json_text(message, "event");
 	command = json_text(message, "id");
+	cause = json_text(message, "error", "desc");
+	/* It may send any number of these for one command, so later answers could not be matched.
+	 */
+	if (cause && !command)
+		return error_msg(err, EPROTO, "QEMU could not read a command: %s", cause);
 	if (event)
 		qmp->handler->event(qmp->ctx, event, json_at(message, "data"));
 	else if (command && qmp->unanswered)
-		conclude(qmp, command, json_text(message, "error", "desc"));
+		conclude(qmp, command, cause);
 	return (ssize_t)line.len + 1;
 }
 
