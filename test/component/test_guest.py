@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import time
 
 import pytest
 
@@ -72,6 +73,7 @@ def test_a_rehearsal_leaves_no_trace(clone):
     (seen, reports), (expected, expected_reports) = observe(clone(2)), observe(clone())
     assert seen == expected
     assert "/disk/containers/box\n" in seen and "10.0.0.9/32" in seen
+    assert "default via 169.254.83.1" in seen and "02:53:4e:42:00:01" in seen
     assert "rehearsal" not in seen and "192.0.2.1" not in seen
     assert reports == expected_reports
     assert {container for _, container, _ in reports} == {b"box"}
@@ -96,3 +98,15 @@ def test_clones_that_rehearsed_share_no_secret(clone):
     first, second = (clone(1).run("box", f"{SECRETS}; {LAYOUT}").splitlines() for _ in range(2))
     assert len(first) == 3
     assert not set(first) & set(second)
+
+
+def test_the_interval_timer_does_not_wake_an_idle_guest(clone):
+    def raised():
+        lines = vm.qmp("x-query-irq")["human-readable-text"].splitlines()
+        assert any("i8259" in line for line in lines)
+        return [line for line in lines if line.split()[0] == "0:"]
+
+    vm = clone()
+    before = raised()
+    time.sleep(0.5)
+    assert raised() == before
