@@ -1,7 +1,7 @@
 #include "agent/export_trust.h"
 
 #include "agent/keystore.h"
-#include "agent/rooted.h"
+#include "agent/trust.h"
 #include "lib/text.h"
 
 #include <ctype.h>
@@ -125,22 +125,14 @@ static bool is_named_like_a_store(const char *path)
 	       ends_with(span_from(path), ".0");
 }
 
-/* A bundle that a variable names can have any name. */
-static bool ends_with_roots(const char *roots, int fd, off_t size)
-{
-	ssize_t len = (ssize_t)strlen(roots);
-	auto_free char *tail = size >= len ? malloc(len) : NULL;
-
-	return tail && pread(fd, tail, len, size - len) == len && memcmp(tail, roots, len) == 0;
-}
-
 int export_untrust(const char *roots, const char *path, int fd, off_t size, struct buf *out)
 {
 	auto_free uint8_t *content = NULL;
 	ssize_t len;
 
+	/* A bundle that a variable names can have any name. */
 	if (!*roots || size == 0 || size > ROOTED_MAX_FILE_SIZE + (off_t)strlen(roots) ||
-	    !(is_named_like_a_store(path) || ends_with_roots(roots, fd, size)))
+	    !(is_named_like_a_store(path) || trust_ends_with(fd, size, roots)))
 		return 0;
 	content = malloc(size);
 	len = content ? pread(fd, content, size, 0) : -1;

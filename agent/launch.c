@@ -323,7 +323,7 @@ static _Noreturn void child(const struct launch *launch, const int stdio[3], int
 	struct launch_report report = { .kind = LAUNCH_FAILED };
 	const Grpc__Process *process = launch->process;
 
-	/* The agent's lowest descriptors are its loop's, so this replaces none that is needed. */
+	/* The agent opened its lowest descriptors at boot, and the child needs none of those. */
 	if (dup3(report_fd, REPORT_FD, O_CLOEXEC) < 0)
 		_exit(EXIT_LAUNCH_FAILED);
 	if ((process->terminal && launch->spec) ||

@@ -6,6 +6,7 @@
 #include "agent/quota.h"
 #include "agent/subpath.h"
 #include "agent/uevent.h"
+#include "agent/underlay.h"
 #include "lib/fs.h"
 #include "lib/log.h"
 #include "lib/loop.h"
@@ -19,7 +20,7 @@
 #define WARM_DIRECTORIES 64
 
 struct storage {
-	char *layers, *mounts; /* the container's own directories */
+	char *layers, *mounts, *underlay; /* the container's own directories */
 	struct strv mounted;
 
 	Grpc__Storage *const *entries; /* those still to do */
@@ -145,7 +146,7 @@ int storage_add_shared(const Grpc__Storage *entry, struct error *err)
 /* ---- A container's own mounts ---- */
 
 static int mount_own(struct storage *storage, const Grpc__Storage *entry, const char *type,
-		     const char *source, const char *extra_option, struct error *err)
+		     const char *source, const char *const *extra_options, struct error *err)
 {
 	auto_strv struct strv options = { 0 };
 	int r = check_under(entry->mount_point, storage->mounts, err);
@@ -154,8 +155,9 @@ static int mount_own(struct storage *storage, const Grpc__Storage *entry, const 
 		return r;
 	for (size_t i = 0; i < entry->n_options; i++)
 		strv_add(&options, "%s", entry->options[i]);
-	if (strv_add(&options, "%s", extra_option) < 0 || options.failed ||
-	    strv_add(&storage->mounted, "%s", entry->mount_point) < 0)
+	while (*extra_options)
+		strv_add(&options, "%s", *extra_options++);
+	if (options.failed || strv_add(&storage->mounted, "%s", entry->mount_point) < 0)
 		return error_oom(err);
 	return mount_at(&(struct mount_spec){ type, source, options.items, options.len },
 			entry->mount_point, err);
@@ -211,7 +213,8 @@ static int add_disk(struct storage *storage, const Grpc__Storage *entry, struct 
 	int r = find_disk(storage, entry, device, err);
 
 	if (r == 0)
-		r = mount_own(storage, entry, entry->fstype, device, "ro", err);
+		r = mount_own(storage, entry, entry->fstype, device, (const char *[]){ "ro", NULL },
+			      err);
 	return is_early(r) ? -EAGAIN : r;
 }
 
@@ -227,6 +230,7 @@ static int add_overlay(struct storage *storage, const Grpc__Storage *entry, stru
 	const char *lower = find_option(entry, "lowerdir="),
 		   *upper = find_option(entry, "upperdir=");
 	const char *work = find_option(entry, "workdir=");
+	auto_free char *lowers = NULL;
 	struct stat st;
 	int r;
 
@@ -242,8 +246,12 @@ static int add_overlay(struct storage *storage, const Grpc__Storage *entry, stru
 	if (stat(lower, &st) < 0 || chown(upper, st.st_uid, st.st_gid) < 0 ||
 	    chmod(upper, st.st_mode & ALLPERMS) < 0)
 		return error_set(err, errno, "copy the owner and mode of %s", lower);
+	/* Of two such options, the later counts. Without memory it is the entry's. */
+	if (underlay_make(lower, storage->underlay))
+		lowers = text_format("lowerdir=%s:%s", storage->underlay, lower);
 	/* The layer does not outlive the guest's kernel, so syncing it would protect nothing. */
-	return mount_own(storage, entry, "overlay", "overlay", "volatile", err);
+	return mount_own(storage, entry, "overlay", "overlay",
+			 (const char *[]){ "volatile", lowers, NULL }, err);
 }
 
 /* The part of the source that the option "path" names. */
@@ -431,11 +439,13 @@ struct storage *storage_new(const char *container_id)
 {
 	auto_free char *layers = text_format(STORAGE_LAYERS "/%s", container_id);
 	auto_free char *mounts = text_format(GUEST_MOUNTS "/%s", container_id);
-	struct storage *storage = layers && mounts ? calloc(1, sizeof(*storage)) : NULL;
+	auto_free char *underlay = text_format(GUEST_MOUNTS "/%s/underlay", container_id);
+	struct storage *storage = layers && mounts && underlay ? calloc(1, sizeof(*storage)) : NULL;
 
 	if (storage) {
 		storage->layers = take_ptr(&layers);
 		storage->mounts = take_ptr(&mounts);
+		storage->underlay = take_ptr(&underlay);
 		storage->regrouped = -1;
 	}
 	return storage;
@@ -476,9 +486,11 @@ void storage_free(struct storage *storage)
 		umount2(storage->mounted.items[i], MNT_DETACH);
 		remove(storage->mounted.items[i]);
 	}
+	fs_remove_tree(AT_FDCWD, storage->underlay, NULL);
 	rmdir(storage->mounts);
 	discard(storage->layers);
 	strv_done(&storage->mounted);
+	free(storage->underlay);
 	free(storage->mounts);
 	free(storage->layers);
 	free(storage);

@@ -1,5 +1,5 @@
 /*
- * The roots are appended to the image's bundles, in the writable layer. A bind mount would be
+ * The roots are appended to the image's bundles, in a layer of the root. A bind mount would be
  * cheaper, but update-ca-certificates and package upgrades replace a bundle by rename, which a
  * mount point refuses. An anchor file puts the roots into every bundle that those tools generate.
  *
@@ -13,12 +13,10 @@
 
 #include <sys/sendfile.h>
 
-#define BUNDLE "/etc/ssl/certs/ca-certificates.crt"
-#define ANCHOR "/usr/local/share/ca-certificates/sunaba.crt"
 #define SPARE_BUNDLE "/dev/.sunaba-ca-bundle.crt"
 
 static const char *const bundles[] = {
-	BUNDLE,						     /* Debian, Alpine, Arch */
+	TRUST_BUNDLE,					     /* Debian, Alpine, Arch */
 	"/etc/pki/tls/certs/ca-bundle.crt",		     /* Red Hat */
 	"/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", /* Fedora */
 	"/etc/ssl/ca-bundle.pem",			     /* SUSE */
@@ -71,19 +69,27 @@ const char *trust_roots(void)
 	return roots ?: "";
 }
 
-/* Several of the names are often links to one file. */
-static bool ends_with_roots(int fd, off_t size)
+bool trust_ends_with(int fd, off_t size, const char *text)
 {
-	size_t len = strlen(roots);
-	auto_free char *tail = size >= (off_t)len ? malloc(len + 1) : NULL;
+	ssize_t len = (ssize_t)strlen(text);
+	auto_free char *tail = size >= len ? malloc(len + 1) : NULL;
 
-	return tail && pread(fd, tail, len, size - (off_t)len) == (ssize_t)len &&
-	       memcmp(tail, roots, len) == 0;
+	return tail && pread(fd, tail, len, size - len) == len && memcmp(tail, text, len) == 0;
 }
 
-static int append_roots(int fd, off_t size)
+/* Several of the names are often links to one file, and to open one for writing copies it up. */
+static bool has_roots(struct root root, const char *path)
 {
-	if (ends_with_roots(fd, size))
+	auto_close int fd = -1;
+	off_t size;
+
+	return rooted_open_regular(root, path, O_RDONLY, &fd, &size) == 0 &&
+	       trust_ends_with(fd, size, roots);
+}
+
+int trust_append_roots(int fd, off_t size)
+{
+	if (trust_ends_with(fd, size, roots))
 		return 0;
 	if (lseek(fd, 0, SEEK_END) < 0)
 		return negative_errno(errno);
@@ -94,16 +100,19 @@ static int append_roots(int fd, off_t size)
 static int add_roots(struct root root, const char *path, int base_fd)
 {
 	auto_close int made = -1, fd = -1;
-	int r = rooted_make(root, path, S_IFREG | 0644, &made);
 	off_t size;
+	int r;
 
+	if (has_roots(root, path))
+		return 0;
+	r = rooted_make(root, path, S_IFREG | 0644, &made);
 	if (r == 0)
 		r = rooted_open_regular(root, path, O_RDWR, &fd, &size);
 	if (r != 0)
 		return r;
 	if (size == 0 && base_fd >= 0 && sendfile(fd, base_fd, &size, ROOTED_MAX_FILE_SIZE) < 0)
 		return negative_errno(errno);
-	return append_roots(fd, size);
+	return trust_append_roots(fd, size);
 }
 
 /* The image's or the pod's own variable is kept, so the bundle that it names needs the roots. */
@@ -115,9 +124,9 @@ static void extend_named(struct root layer, const Grpc__Process *process, const 
 		auto_close int fd = -1;
 		off_t size;
 
-		if (path && *path == '/' &&
+		if (path && *path == '/' && !has_roots(layer, path) &&
 		    rooted_open_regular(layer, path, O_RDWR, &fd, &size) == 0)
-			append_roots(fd, size);
+			trust_append_roots(fd, size);
 	}
 }
 
@@ -138,7 +147,7 @@ int trust_install(struct root root, const Grpc__Process *process, const char *pu
 			continue;
 		if (base < 0)
 			base = take_fd(&fd);
-		if (!text_equal(bundles[i], BUNDLE))
+		if (!text_equal(bundles[i], TRUST_BUNDLE))
 			add_roots(layer, bundles[i], -1);
 	}
 	if (base < 0)
@@ -149,8 +158,8 @@ int trust_install(struct root root, const Grpc__Process *process, const char *pu
 		if (rooted_exists(layer, other_anchors[i].directory))
 			add_roots(layer, other_anchors[i].path, -1);
 
-	anchored = add_roots(layer, ANCHOR, -1);
-	r = add_roots(layer, BUNDLE, base);
+	anchored = add_roots(layer, TRUST_ANCHOR, -1);
+	r = add_roots(layer, TRUST_BUNDLE, base);
 	if (r < 0 || anchored < 0)
 		r = add_roots(root, SPARE_BUNDLE, base);
 	if (r < 0)
@@ -179,9 +188,9 @@ int trust_set_environment(struct root root, struct error *err)
 		return 0;
 	spare = rooted_exists(root, SPARE_BUNDLE);
 	r = set_defaults(bundle_variables, ARRAY_SIZE(bundle_variables),
-			 spare ? SPARE_BUNDLE : BUNDLE, err);
+			 spare ? SPARE_BUNDLE : TRUST_BUNDLE, err);
 	if (r == 0)
 		r = set_defaults(additive_variables, ARRAY_SIZE(additive_variables),
-				 spare ? SPARE_BUNDLE : ANCHOR, err);
+				 spare ? SPARE_BUNDLE : TRUST_ANCHOR, err);
 	return r < 0 ? r : java_set_environment(root, err);
 }
