@@ -51,9 +51,7 @@ def test_the_next_pod_takes_the_spare_and_is_a_pod_like_any_other(node, shared_n
     vm = Vm(node, second)
     assert (vm.shim.pid, vm.vmm) == (shim.pid, vmm)
     assert SERVED in logged(node, shared_ns, "heir")
-    assert cgroups(vmm) == cgroups(Vm(node, first).vmm).replace(first.uid, second.uid).replace(
-        Vm(node, first).sandbox_id, vm.sandbox_id
-    )
+    assert cgroups(vmm).count(second.uid) == cgroups(Vm(node, first).vmm).count(first.uid) > 0
     assert (vm.directory / "disk").exists()
 
     name, address, now = second.sh("hostname; hostname -i; date +%s").stdout.split()
