@@ -29,9 +29,9 @@ agent_LIBS = $(STATIC) $(call libs,jansson libprotobuf-c libseccomp)
 cli_NAME = sunaba
 cli_LIBS = $(call libs,jansson libarchive libcurl yaml-0.1 openssl zlib) $(WSLAY)
 controller_NAME = sunaba-controller
-controller_LIBS = $(call libs,libuv jansson libcares libcurl libidn2 yaml-0.1 openssl zlib)
+controller_LIBS = $(call libs,libuv jansson libcares libidn2 yaml-0.1 openssl zlib)
 gateway_NAME = sunaba-gateway
-gateway_LIBS = $(call libs,libuv jansson libcurl yaml-0.1 openssl zlib) $(WSLAY)
+gateway_LIBS = $(call libs,libuv jansson libcares yaml-0.1 openssl zlib) $(WSLAY)
 node_NAME = sunaba-node
 node_LIBS = $(call libs,libuv jansson libprotobuf-c libbpf libcares libseccomp openssl \
 	libcurl libzstd zlib)

@@ -1,5 +1,6 @@
 #include "lib/tls.h"
 
+#include "lib/ip.h"
 #include "lib/loop.h"
 
 #include <openssl/err.h>
@@ -109,16 +110,28 @@ int tls_serve_one_client(X509 *certificate, EVP_PKEY *key, struct span root, con
 	return 0;
 }
 
-static int start(struct stream *stream, SSL_CTX *context, const char *name, struct error *err)
+static bool set_name(SSL *ssl, const char *name)
+{
+	struct ip_addr address;
+
+	/* RFC 6066, 3: an address is no server name. */
+	if (ip_parse(name, &address) == 0)
+		return X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(ssl), name);
+	SSL_set_hostflags(ssl, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+	return SSL_set1_host(ssl, name) && SSL_set_tlsext_host_name(ssl, name);
+}
+
+static int start(struct stream *stream, SSL_CTX *context, const char *name, int min_version,
+		 struct error *err)
 {
 	static const struct stream_filter filter = { tls_read, tls_write, tls_pending, tls_free };
 	auto_with(SSL_free) SSL *ssl = SSL_new(context);
 
 	if (!ssl || !SSL_set_fd(ssl, stream_fd(stream)) ||
-	    !SSL_set_min_proto_version(ssl, TLS1_3_VERSION) ||
-	    (name && (!SSL_set1_host(ssl, name) || !SSL_set_tlsext_host_name(ssl, name))))
+	    !SSL_set_min_proto_version(ssl, min_version) || (name && !set_name(ssl, name)))
 		return tls_error(err, "set up TLS");
-	SSL_set_mode(ssl, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
+	SSL_set_mode(ssl, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
+				  SSL_MODE_RELEASE_BUFFERS);
 	/* Messages carry their own length, so a cut cannot pass for an end. */
 	SSL_set_options(ssl, SSL_OP_IGNORE_UNEXPECTED_EOF | SSL_OP_CLEANSE_PLAINTEXT);
 	if (name) {
@@ -133,10 +146,16 @@ static int start(struct stream *stream, SSL_CTX *context, const char *name, stru
 
 int tls_accept(struct stream *stream, SSL_CTX *context, struct error *err)
 {
-	return start(stream, context, NULL, err);
+	return start(stream, context, NULL, TLS1_3_VERSION, err);
 }
 
 int tls_connect(struct stream *stream, SSL_CTX *context, const char *name, struct error *err)
 {
-	return start(stream, context, name, err);
+	return start(stream, context, name, TLS1_3_VERSION, err);
+}
+
+int tls_connect_outside(struct stream *stream, SSL_CTX *context, const char *name,
+			struct error *err)
+{
+	return start(stream, context, name, TLS1_2_VERSION, err);
 }

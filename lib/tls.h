@@ -29,3 +29,6 @@ int tls_serve_one_client(X509 *certificate, EVP_PKEY *key, struct span root, con
 int tls_accept(struct stream *stream, SSL_CTX *context, struct error *err);
 /* Demands a certificate for the name, under the context's roots. */
 int tls_connect(struct stream *stream, SSL_CTX *context, const char *name, struct error *err);
+/* The same for a server that is not ours: it may speak TLS 1.2, and the name may be an address. */
+int tls_connect_outside(struct stream *stream, SSL_CTX *context, const char *name,
+			struct error *err);

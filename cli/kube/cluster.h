@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "cli/kube/transfer.h"
 #include "cli/options.h"
-#include "lib/kube/http.h"
 #include "lib/kube/kinds.h"
 
 struct cluster {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/kube/target.h"
-#include "lib/kube/http.h"
+#include "cli/kube/transfer.h"
 
 /*
  * The parameters are each NAME=VALUE, not yet encoded. Afterwards curl_easy_send() and

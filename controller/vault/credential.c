@@ -239,7 +239,7 @@ static int compile_aws(const json_t *spec, json_t *out, struct error *err)
 	return r < 0 ? r : send_as_aws(spec, out, err);
 }
 
-/* The URL is written afresh, so that libcurl cannot read another host or path into it. */
+/* The URL is written afresh, so that no other host or path can be read into it. */
 static int parse_endpoint(const char *url, json_t **ret, struct error *err)
 {
 	const char *authority = text_after(url, "https://"), *target;

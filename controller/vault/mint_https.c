@@ -1,15 +1,13 @@
 /*
- * The name is resolved here, not by libcurl, which is then told the permitted addresses. Each
- * request has a set of transfers to itself, so no address, connection or TLS session outlives it.
+ * The name is resolved here, and only the permitted addresses are then dialled. Each request has an
+ * origin to itself, so no address, connection or TLS session outlives it.
  */
 #include "controller/vault/mint_https.h"
 
-#include "controller/vault/mint_lookup.h"
+#include "lib/fetch/fetch.h"
 #include "lib/fs.h"
 #include "lib/hostname.h"
 #include "lib/loop.h"
-#include "lib/tls.h"
-#include "lib/transfers.h"
 #include "lib/upstream_proxy.h"
 #include "lib/version.h"
 
@@ -21,139 +19,71 @@
 
 struct mint_https {
 	const struct settings *settings;
-	X509_STORE *roots;	  /* kept, since parsing them takes longer than a request */
-	struct buf private_roots; /* the file that they include */
+	SSL_CTX *tls;		  /* kept, since parsing the roots takes longer than a request */
+	struct buf private_roots; /* the file that it includes */
 };
 
 struct mint_post {
 	struct mint_https *https;
 	json_t *endpoint;
-	struct mint_lookup *lookup;
-	struct mint_addresses permitted;
+	struct mint_request request;
+	struct fetch_lookup *lookup;
+	struct fetch_addresses permitted;
 	bool proxied;
-	struct transfers *transfers;
-	CURL *easy;
-	struct curl_slist *headers, *pins;
-	struct buf answer;
-	size_t n_received; /* headers included */
-	CURLcode result;
-	char cause[CURL_ERROR_SIZE];
+	struct fetch_origin *origin;
+	struct fetch *fetch;
 	struct timer *timer;
-	bool ended;
 	const struct mint_post_handler *handler;
 	void *ctx;
 };
 
 DEFINE_CLEANUP(struct mint_post *, mint_post_free)
-DEFINE_CLEANUP(X509_STORE *, X509_STORE_free)
 
 static int refresh_roots(struct mint_https *https, struct error *err)
 {
 	const struct settings *settings = https->settings;
-	auto_with(X509_STORE_free) X509_STORE *roots = NULL;
+	auto_with(SSL_CTX_free) SSL_CTX *tls = NULL;
 	auto_buf struct buf now = { 0 };
 	int r = fs_read(AT_FDCWD, settings->upstream_roots, MAX_ROOTS, &now, err);
 
 	if (r < 0 && r != -ENOENT)
 		return r;
-	if (https->roots && span_equal(buf_span(&now), buf_span(&https->private_roots)))
+	if (https->tls && span_equal(buf_span(&now), buf_span(&https->private_roots)))
 		return 0;
-	roots = X509_STORE_new();
-	if (!roots || !X509_STORE_load_file(roots, settings->public_roots))
+	tls = SSL_CTX_new(TLS_client_method());
+	if (!tls || !SSL_CTX_load_verify_file(tls, settings->public_roots))
 		return tls_error(err, "read %s", settings->public_roots);
-	if (now.len && !X509_STORE_load_file(roots, settings->upstream_roots))
+	if (now.len && !SSL_CTX_load_verify_file(tls, settings->upstream_roots))
 		return tls_error(err, "read the operator's roots");
 	/* An operator may list an issuing CA without its root. */
-	X509_STORE_set_flags(roots, X509_V_FLAG_PARTIAL_CHAIN);
-	X509_STORE_free(https->roots);
-	https->roots = take_ptr(&roots);
+	X509_STORE_set_flags(SSL_CTX_get_cert_store(tls), X509_V_FLAG_PARTIAL_CHAIN);
+	SSL_CTX_free(https->tls);
+	https->tls = take_ptr(&tls);
 	buf_done(&https->private_roots);
 	https->private_roots = now;
 	now = (struct buf){ 0 };
 	return 0;
 }
 
-static CURLcode on_tls_context(UNUSED CURL *easy, void *context, void *ctx)
-{
-	const struct mint_https *https = ctx;
-
-	return SSL_CTX_set1_verify_cert_store(context, https->roots) ? CURLE_OK
-								     : CURLE_OUT_OF_MEMORY;
-}
-
-static curl_socket_t on_open(void *ctx, UNUSED curlsocktype purpose, struct curl_sockaddr *to)
-{
-	const struct mint_post *post = ctx;
-	bool permitted = post->proxied;
-
-	for (size_t i = 0; i < post->permitted.len; i++)
-		permitted |= ip_compare(post->permitted.items[i], mint_address_of(&to->addr)) == 0;
-	return permitted ? socket(to->family, to->socktype | SOCK_CLOEXEC, to->protocol)
-			 : CURL_SOCKET_BAD;
-}
-
-static size_t count_bytes(UNUSED char *data, UNUSED size_t one, size_t len, void *ctx)
+static void on_ended(void *ctx, const struct error *failure)
 {
 	struct mint_post *post = ctx;
+	const struct fetch_answer *got = fetch_answer(post->fetch);
+	struct mint_answer answer = { .status = got->status,
+				      .body = buf_span(&got->body),
+				      .address = post->proxied ? post->permitted.items[0]
+							       : got->address };
 
-	post->n_received += len;
-	return post->n_received > MAX_ANSWER ? 0 : len;
+	post->handler->done(post->ctx, failure ? NULL : &answer, failure);
 }
 
-static size_t on_data(char *data, size_t one, size_t len, void *ctx)
+static void on_timeout(void *ctx)
 {
 	struct mint_post *post = ctx;
-
-	return count_bytes(data, one, len, ctx) && buf_append(&post->answer, SPAN(data, len)) == 0
-		       ? len
-		       : 0;
-}
-
-static void on_end(void *ctx, CURLcode result)
-{
-	struct mint_post *post = ctx;
-
-	post->result = result;
-	post->ended = true;
-	timer_start(post->timer, 0);
-}
-
-static int check_result(const struct mint_post *post, struct error *err)
-{
-	long tunnel = 0;
-
-	if (!post->ended)
-		return error_msg(err, ETIMEDOUT, "it did not answer within %d s", TIMEOUT_S);
-	curl_easy_getinfo(post->easy, CURLINFO_HTTP_CONNECTCODE, &tunnel);
-	if (tunnel && tunnel / 100 != 2)
-		return error_msg(err, ECONNREFUSED, "the upstream proxy answered %ld", tunnel);
-	if (post->result == CURLE_WRITE_ERROR)
-		return error_msg(err, EFBIG, "its answer is longer than %d bytes", MAX_ANSWER);
-	/* Nothing had been sent by then, so the details can echo nothing. */
-	if (post->result == CURLE_PEER_FAILED_VERIFICATION)
-		return error_msg(err, EKEYREJECTED, "%s", post->cause);
-	if (post->result != CURLE_OK)
-		return error_msg(err, ECONNABORTED, "%s%s", curl_easy_strerror(post->result),
-				 post->proxied ? ", by way of the upstream proxy" : "");
-	return 0;
-}
-
-static void conclude(void *ctx)
-{
-	struct mint_post *post = ctx;
-	struct mint_answer answer = { .body = buf_span(&post->answer),
-				      .address = post->permitted.items[0] };
-	const char *peer = NULL;
 	struct error err;
 
-	if (check_result(post, &err) < 0) {
-		post->handler->done(post->ctx, NULL, &err);
-		return;
-	}
-	curl_easy_getinfo(post->easy, CURLINFO_RESPONSE_CODE, &answer.status);
-	if (!post->proxied && !curl_easy_getinfo(post->easy, CURLINFO_PRIMARY_IP, &peer))
-		ip_parse(peer, &answer.address);
-	post->handler->done(post->ctx, &answer, NULL);
+	error_msg(&err, ETIMEDOUT, "it did not answer within %d s", TIMEOUT_S);
+	post->handler->done(post->ctx, NULL, &err);
 }
 
 static bool bypasses(const json_t *proxy, const char *host, struct ip_addr address)
@@ -188,7 +118,7 @@ static bool sounds_local(const struct settings *settings, const char *host)
 
 /* The proxy picks an address itself, so it is asked only if each one is permitted. */
 static int choose_route(struct mint_post *post, const json_t *proxy,
-			const struct mint_addresses *found, struct error *err)
+			const struct fetch_addresses *found, struct error *err)
 {
 	const char *host = json_text(post->endpoint, "host");
 	int refusal = 0;
@@ -210,45 +140,31 @@ static int choose_route(struct mint_post *post, const json_t *proxy,
 	return refusal;
 }
 
-static bool append(struct curl_slist **list, const char *text)
+static int send_request(struct mint_post *post, json_t *proxy, struct error *err)
 {
-	struct curl_slist *longer = text ? curl_slist_append(*list, text) : NULL;
+	static const struct fetch_handler handler = { .ended = on_ended };
+	struct fetch_request request = { .method = "POST",
+					 .headers = &post->request.headers,
+					 .body = buf_span(&post->request.body),
+					 .timeout_ms = TIMEOUT_S * 1000,
+					 .max_answer = MAX_ANSWER };
+	struct fetch_route route = { .proxy = post->proxied ? proxy : NULL };
 
-	if (longer)
-		*list = longer;
-	return longer;
+	if (fetch_url_parse(json_text(post->endpoint, "url"), &route.url) < 0)
+		return error_msg(err, EINVAL, "its URL cannot be read");
+	if (!post->proxied)
+		route.pinned = post->permitted;
+	request.target = route.url.target;
+	strv_add(&post->request.headers, "User-Agent: %s", SUNABA_USER_AGENT);
+	post->origin = fetch_origin_new(&route, request.timeout_ms);
+	if (!post->origin)
+		return error_oom(err);
+	fetch_origin_set_tls(post->origin, post->https->tls);
+	post->fetch = fetch_new(post->origin, &request, &handler, post);
+	return post->fetch ? 0 : error_oom(err);
 }
 
-static bool pin_addresses(struct mint_post *post)
-{
-	auto_buf struct buf pin = { 0 };
-	int r = buf_printf(&pin, "%s:%lld", json_text(post->endpoint, "host"),
-			   json_int(post->endpoint, "port"));
-
-	for (size_t i = 0; r == 0 && i < post->permitted.len; i++) {
-		bool v4 = ip_is_v4(post->permitted.items[i]);
-
-		r = buf_printf(&pin, "%s%s%s%s", i ? "," : ":", v4 ? "" : "[",
-			       IP_TEXT(post->permitted.items[i]), v4 ? "" : "]");
-	}
-	return r == 0 && buf_append(&pin, SPAN("", 1)) == 0 &&
-	       append(&post->pins, (const char *)buf_span(&pin).ptr) &&
-	       !curl_easy_setopt(post->easy, CURLOPT_RESOLVE, post->pins);
-}
-
-static bool use_proxy(CURL *easy, const json_t *proxy)
-{
-	const char *host = json_text(proxy, "host");
-	bool v6 = strchr(host, ':');
-	auto_free char *url = text_format("http://%s%s%s:%lld", v6 ? "[" : "", host, v6 ? "]" : "",
-					  json_int(proxy, "port"));
-
-	return url && !curl_easy_setopt(easy, CURLOPT_PROXY, url) &&
-	       !curl_easy_setopt(easy, CURLOPT_PROXYUSERNAME, json_text(proxy, "user")) &&
-	       !curl_easy_setopt(easy, CURLOPT_PROXYPASSWORD, json_text(proxy, "password"));
-}
-
-static int dial(struct mint_post *post, const struct mint_addresses *found,
+static int dial(struct mint_post *post, const struct fetch_addresses *found,
 		const struct error *unresolved, struct error *err)
 {
 	const struct settings *settings = post->https->settings;
@@ -264,62 +180,22 @@ static int dial(struct mint_post *post, const struct mint_addresses *found,
 		r = choose_route(post, proxy, found, err);
 	if (r == 0)
 		r = refresh_roots(post->https, err);
-	if (r < 0)
-		return r;
-	if (!(post->proxied ? use_proxy(post->easy, proxy) : pin_addresses(post)) ||
-	    transfers_add(post->transfers, post->easy) < 0)
-		return error_oom(err);
-	return 0;
+	return r < 0 ? r : send_request(post, proxy, err);
 }
 
-static void on_resolved(void *ctx, const struct mint_addresses *found, const struct error *failure)
+static void on_resolved(void *ctx, const struct fetch_addresses *found, const struct error *failure)
 {
 	struct mint_post *post = ctx;
 	struct error err;
 
-	mint_lookup_free(take_ptr(&post->lookup));
+	fetch_lookup_free(take_ptr(&post->lookup));
 	if (dial(post, found, failure, &err) < 0)
 		post->handler->done(post->ctx, NULL, &err);
 }
 
-static bool prepare(struct mint_post *post, const struct mint_request *request)
-{
-	CURL *easy = post->easy;
-
-	for (size_t i = 0; i < request->headers.len; i++)
-		if (!append(&post->headers, request->headers.items[i]))
-			return false;
-	curl_easy_setopt(easy, CURLOPT_HTTPHEADER, post->headers);
-	curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE, (long)request->body.len);
-	curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
-	curl_easy_setopt(easy, CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2);
-	curl_easy_setopt(easy, CURLOPT_CAINFO, NULL);
-	curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
-	curl_easy_setopt(easy, CURLOPT_SSL_CTX_DATA, post->https);
-	curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, on_open);
-	curl_easy_setopt(easy, CURLOPT_OPENSOCKETDATA, post);
-	curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, count_bytes);
-	curl_easy_setopt(easy, CURLOPT_HEADERDATA, post);
-	curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_data);
-	curl_easy_setopt(easy, CURLOPT_WRITEDATA, post);
-	curl_easy_setopt(easy, CURLOPT_PRIVATE, post);
-	curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, post->cause);
-	curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
-	/* Else giving up would wait for the thread that resolves the proxy's name. */
-	curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
-	/* The empty strings override the environment. */
-	return !curl_easy_setopt(easy, CURLOPT_PROXY, "") &&
-	       !curl_easy_setopt(easy, CURLOPT_NOPROXY, "") &&
-	       !curl_easy_setopt(easy, CURLOPT_PROTOCOLS_STR, "https") &&
-	       !curl_easy_setopt(easy, CURLOPT_SSL_CTX_FUNCTION, on_tls_context) &&
-	       !curl_easy_setopt(easy, CURLOPT_USERAGENT, SUNABA_USER_AGENT) &&
-	       !curl_easy_setopt(easy, CURLOPT_URL, json_text(post->endpoint, "url")) &&
-	       !curl_easy_setopt(easy, CURLOPT_COPYPOSTFIELDS, buf_span(&request->body).ptr);
-}
-
-int mint_post_new(struct mint_https *https, const json_t *endpoint,
-		  const struct mint_request *request, const struct mint_post_handler *handler,
-		  void *ctx, struct mint_post **ret, struct error *err)
+int mint_post_new(struct mint_https *https, const json_t *endpoint, struct mint_request *request,
+		  const struct mint_post_handler *handler, void *ctx, struct mint_post **ret,
+		  struct error *err)
 {
 	auto_with(mint_post_free) struct mint_post *post = malloc(sizeof(*post));
 	int r;
@@ -328,15 +204,15 @@ int mint_post_new(struct mint_https *https, const json_t *endpoint,
 		return error_oom(err);
 	*post = (struct mint_post){ .https = https,
 				    .endpoint = json_incref((json_t *)endpoint),
-				    .transfers = transfers_new(on_end),
-				    .easy = curl_easy_init(),
-				    .answer.secret = true,
-				    .timer = timer_new(conclude, post),
+				    .request = *request,
+				    .timer = timer_new(on_timeout, post),
 				    .handler = handler,
 				    .ctx = ctx };
-	if (!post->transfers || !post->easy || !post->timer || !prepare(post, request))
+	*request = (struct mint_request){ 0 };
+	if (!post->timer)
 		return error_oom(err);
-	r = mint_lookup_new(json_text(endpoint, "host"), on_resolved, post, &post->lookup, err);
+	r = fetch_lookup_new(json_text(endpoint, "host"), false, on_resolved, post, &post->lookup,
+			     err);
 	if (r < 0)
 		return r;
 	timer_start(post->timer, TIMEOUT_S * 1000L);
@@ -348,14 +224,10 @@ void mint_post_free(struct mint_post *post)
 {
 	if (!post)
 		return;
-	mint_lookup_free(post->lookup);
-	if (post->transfers)
-		transfers_remove(post->transfers, post->easy);
-	curl_easy_cleanup(post->easy);
-	transfers_free(post->transfers);
-	curl_slist_free_all(post->headers);
-	curl_slist_free_all(post->pins);
-	buf_done(&post->answer);
+	fetch_lookup_free(post->lookup);
+	fetch_free(post->fetch);
+	fetch_origin_free(post->origin);
+	mint_request_done(&post->request);
 	timer_free(post->timer);
 	json_decref(post->endpoint);
 	/* What a failed handshake left would be taken for the next caller's. */
@@ -376,7 +248,7 @@ void mint_https_free(struct mint_https *https)
 {
 	if (!https)
 		return;
-	X509_STORE_free(https->roots);
+	SSL_CTX_free(https->tls);
 	buf_done(&https->private_roots);
 	free(https);
 }

@@ -31,8 +31,8 @@ struct mint_https *mint_https_new(const struct settings *settings);
 /* Free its posts first. */
 void mint_https_free(struct mint_https *https);
 
-/* The endpoint is a grant's. */
-int mint_post_new(struct mint_https *https, const json_t *endpoint,
-		  const struct mint_request *request, const struct mint_post_handler *handler,
-		  void *ctx, struct mint_post **ret, struct error *err);
+/* The endpoint is a grant's. It takes what the request holds. */
+int mint_post_new(struct mint_https *https, const json_t *endpoint, struct mint_request *request,
+		  const struct mint_post_handler *handler, void *ctx, struct mint_post **ret,
+		  struct error *err);
 void mint_post_free(struct mint_post *post);

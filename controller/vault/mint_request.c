@@ -2,10 +2,10 @@
 
 #include "controller/vault/credential.h"
 #include "lib/base64.h"
+#include "lib/fetch/url.h"
 #include "lib/kube/value.h"
 #include "lib/tls.h"
 
-#include <curl/curl.h>
 #include <openssl/decoder.h>
 #include <openssl/err.h>
 
@@ -19,7 +19,6 @@
 #define SENT_TOKEN_S 3600
 #define EXCHANGED_TOKEN_S 600 /* the least that the API server gives */
 
-DEFINE_CLEANUP(char *, curl_free)
 DEFINE_CLEANUP(EVP_MD_CTX *, EVP_MD_CTX_free)
 DEFINE_CLEANUP(OSSL_DECODER_CTX *, OSSL_DECODER_CTX_free)
 DEFINE_CLEANUP(OSSL_PARAM *, OSSL_PARAM_free)
@@ -31,11 +30,11 @@ struct field {
 static int put_form(struct mint_request *out, const struct field *fields, size_t n_fields)
 {
 	for (size_t i = 0; i < n_fields; i++) {
-		auto_with(curl_free) char *value = NULL;
+		auto_free char *value = NULL;
 
 		if (!fields[i].value)
 			continue;
-		value = curl_easy_escape(NULL, fields[i].value, 0);
+		value = fetch_escape(fields[i].value);
 		if (!value || buf_printf(&out->body, "%s%s=%s", out->body.len ? "&" : "",
 					 fields[i].name, value) < 0)
 			return -ENOMEM;
@@ -46,8 +45,8 @@ static int put_form(struct mint_request *out, const struct field *fields, size_t
 /* RFC 6749, 2.3.1: each half is form-encoded first. */
 static int put_client(struct mint_request *out, const char *id, const char *secret)
 {
-	auto_with(curl_free) char *user = curl_easy_escape(NULL, id, 0);
-	auto_with(curl_free) char *password = curl_easy_escape(NULL, secret, 0);
+	auto_free char *user = fetch_escape(id);
+	auto_free char *password = fetch_escape(secret);
 	auto_free char *pair = user && password ? text_format("%s:%s", user, password) : NULL;
 	auto_json json_t *encoded = pair ? kube_bytes_encode(span_from(pair)) : NULL;
 

@@ -9,12 +9,12 @@
 #include "lib/kube/cache_private.h"
 
 #include "lib/clock.h"
+#include "lib/fetch/url.h"
 #include "lib/kube/decode.h"
 #include "lib/log.h"
 #include "lib/loop.h"
 #include "lib/text.h"
 
-#include <curl/curl.h>
 #include <inttypes.h>
 #include <sys/param.h>
 
@@ -26,8 +26,6 @@
 #define FIRST_RETRY_MS 100
 #define LAST_RETRY_MS 5000
 #define RECONNECT_MS 500
-
-DEFINE_CLEANUP(char *, curl_free)
 
 static uint64_t back_off(struct kube_cache *cache)
 {
@@ -287,7 +285,7 @@ static void on_page(void *ctx, json_t *page, const struct error *failure)
 /* With no resource version, the server answers with what is true now. */
 static void request_page(struct kube_cache *cache)
 {
-	auto_with(curl_free) char *escaped = curl_easy_escape(NULL, cache->next_page ?: "", 0);
+	auto_free char *escaped = fetch_escape(cache->next_page ?: "");
 	auto_free char *query =
 		escaped ? text_format("limit=%u&continue=%s", cache->page_objects, escaped) : NULL;
 	auto_free char *url = collection_url(cache, query);

@@ -1,64 +1,46 @@
 /*
- * libcurl forbids most calls from inside its callbacks, so those only store what arrived and start
- * the request's timer, which then calls the owner.
- *
  * It speaks HTTP/1.1, with a connection for each watch and a pool for the rest: a long list then
  * delays nothing else, and TCP keep-alives find a dead server.
  */
 #include "lib/kube/client.h"
 
 #include "lib/clock.h"
-#include "lib/fs.h"
+#include "lib/kube/access.h"
 #include "lib/kube/decode.h"
 #include "lib/kube/event.h"
 #include "lib/kube/http.h"
 #include "lib/log.h"
 #include "lib/loop.h"
 #include "lib/metrics.h"
-#include "lib/text.h"
-#include "lib/transfers.h"
+#include "lib/version.h"
 
 #include <sys/param.h>
 #include <sys/random.h>
 #include <utlist.h>
 
-/* More than the queues use at once, or slow writes could keep the Lease's from starting. */
-#define MAX_CONNECTIONS 256L
 #define MAX_RESPONSE (64 << 20)
-#define MAX_TOKEN (64 << 10)
-#define TOKEN_REREAD_MS 60000
 #define REQUEST_TIMEOUT_S 60
 #define MAX_THROTTLED 5
 #define MAX_RETRY_AFTER_S 30
 
 struct kube_client {
-	struct kube_config *config;
-	struct transfers *transfers;
+	struct kube_access access;
 	struct kube_request *requests;
-	long n_streams;
-	int64_t token_due_ms;
 	bool cut_off;
 	struct kube_events *events;
 };
 
 struct kube_request {
 	struct kube_client *client;
-	struct kube_http http;
-	bool is_list;
-	bool borrowed; /* its token is not the client's */
-	struct buf response;
-	size_t scanned; /* how much of a stream's response is known to hold no line end */
-	struct timer *timer;
-	enum {
-		TRANSFERRING,
-		THROTTLED,
-		ENDED
-	} state;
+	struct fetch *fetch;
+	enum kube_verb verb;
+	bool borrowed;	     /* its token is not the client's */
+	size_t scanned;	     /* how much of a stream's response is known to hold no line end */
+	struct timer *pause; /* runs while it is throttled */
 	unsigned n_throttled;
-	bool sent;   /* in this transfer */
-	bool resent; /* by libcurl, because a used connection died with no answer */
-	CURLcode result;
+	bool gives_up; /* at the end of the pause */
 	kube_item_fn *item;
+	bool refused_item;
 	kube_reply_fn *fn;
 	void *ctx;
 	struct kube_request *prev, *next;
@@ -78,41 +60,28 @@ uint64_t kube_backoff_ms(unsigned failures, uint64_t first_ms, uint64_t most_ms)
 	return delay - noise % (delay / 4 + 1);
 }
 
-/* Watches never end, so however many there are, they must leave the pool to the rest. */
-static void count_streams(struct kube_client *client, int change)
-{
-	client->n_streams += change;
-	transfers_limit(client->transfers, MAX_CONNECTIONS + client->n_streams);
-}
-
 void kube_cancel(struct kube_request *request)
 {
 	if (!request)
 		return;
 	DL_DELETE(request->client->requests, request);
-	transfers_remove(request->client->transfers, request->http.easy);
-	if (request->item)
-		count_streams(request->client, -1);
-	kube_http_done(&request->http);
-	buf_done(&request->response);
-	timer_free(request->timer);
+	fetch_free(request->fetch);
+	timer_free(request->pause);
 	free(request);
 }
 DEFINE_CLEANUP(struct kube_request *, kube_cancel)
 
 void kube_stop_retrying(struct kube_request *request)
 {
-	request->n_throttled = MAX_THROTTLED;
-	if (request->state == THROTTLED) {
-		request->state = ENDED;
-		timer_start(request->timer, 0);
-	}
+	request->gives_up = true;
+	if (request->pause && timer_running(request->pause))
+		timer_start(request->pause, 0);
 }
 
-static int deliver_items(struct kube_request *request, struct error *err)
+static int deliver_items(struct kube_request *request, struct buf *response, struct error *err)
 {
-	while (request->scanned < request->response.len) {
-		struct span all = buf_span(&request->response), rest = all, line;
+	while (request->scanned < response->len) {
+		struct span all = buf_span(response), rest = all, line;
 		auto_json json_t *item = NULL;
 		int r;
 
@@ -122,243 +91,207 @@ static int deliver_items(struct kube_request *request, struct error *err)
 			return 0;
 		}
 		item = kube_decode(SPAN(all.ptr, request->scanned + line.len));
-		buf_consume(&request->response, all.len - rest.len);
+		buf_consume(response, all.len - rest.len);
 		request->scanned = 0;
 		r = item ? request->item(request->ctx, item, err)
-			 : error_msg(err, EPROTO, "the API server sent a line that is not JSON");
+			 : error_msg(err, EPROTO, "a line from the API server cannot be decoded");
 		if (r < 0)
 			return r;
 	}
-	if (request->response.len == 0)
-		buf_done(&request->response);
+	if (response->len == 0)
+		buf_done(response);
 	return 0;
 }
 
-static int read_outcome(struct kube_request *request, json_t **ret, struct error *err)
+static void note_contact(struct kube_client *client)
 {
-	long status = kube_http_status(&request->http);
+	if (client->cut_off)
+		log_info("the API server is back");
+	client->cut_off = false;
+}
+
+static int on_progress(void *ctx, struct error *err)
+{
+	struct kube_request *request = ctx;
+	struct fetch_answer *answer = fetch_answer(request->fetch);
+	int r = 0;
+
+	note_contact(request->client);
+	if (request->item && answer->status == 200)
+		r = deliver_items(request, &answer->body, err);
+	request->refused_item = r < 0;
+	return r;
+}
+
+static int read_outcome(struct kube_request *request, const struct error *failure, json_t **ret,
+			struct error *err)
+{
+	const struct fetch_answer *answer = fetch_answer(request->fetch);
+	int code = kube_http_errno(answer->status);
+	bool succeeded = answer->status / 100 == 2;
 	auto_json json_t *body = NULL;
 
-	if (request->result == CURLE_WRITE_ERROR)
+	if (failure && request->refused_item)
+		return error_msg(err, failure->code, "%s", failure->message);
+	if (failure && failure->code == EFBIG)
 		return error_msg(err, EFBIG, "the API server's answer is too large");
-	if (request->result != CURLE_OK)
-		return error_msg(err, ECONNABORTED, "reach the API server: %s",
-				 kube_http_cause(&request->http, request->result));
-	if (request->item && status == 200)
+	if (failure)
+		return error_msg(err, ECONNABORTED, "reach the API server: %s", failure->message);
+	if (request->item && answer->status == 200)
 		return 0;
-	if (status == 401 && !request->borrowed)
-		request->client->token_due_ms = 0;
-
-	if (request->resent && request->http.body.len &&
-	    (kube_http_errno(status) == EINVAL || kube_http_errno(status) == EACCES))
+	if (answer->status == 401 && !request->borrowed)
+		kube_access_doubt(&request->client->access);
+	if (answer->resent && kube_http_verb(request->verb).type &&
+	    (code == EINVAL || code == EACCES))
 		return error_msg(err, ECONNABORTED, "the API server's first answer was lost");
 
-	body = (request->is_list ? kube_decode_page : kube_decode)(buf_span(&request->response));
-	if (status / 100 != 2 && json_text(body, "message"))
-		return error_msg(err, kube_http_errno(status), "%s", json_text(body, "message"));
-	if (status / 100 != 2 || request->item)
-		return error_msg(err, kube_http_errno(status), "the API server answered %ld",
-				 status);
+	body = (request->verb == KUBE_LIST ? kube_decode_page
+					   : kube_decode)(buf_span(&answer->body));
+	if (!succeeded && json_text(body, "message"))
+		return error_msg(err, code, "%s", json_text(body, "message"));
+	if (!succeeded || request->item)
+		return error_msg(err, code, "the API server answered %u", answer->status);
 	if (!json_is_object(body))
-		return error_msg(err, EPROTO, "the API server's answer is not a JSON object");
+		return error_msg(err, EPROTO, "the API server's answer cannot be decoded");
 	*ret = take_ptr(&body);
 	return 0;
 }
 
-static int start_transfer(struct kube_request *request)
+static void conclude(struct kube_request *request, const struct error *failure)
 {
-	request->state = TRANSFERRING;
-	request->sent = false;
-	buf_done(&request->response);
-	return transfers_add(request->client->transfers, request->http.easy);
-}
-
-static void on_request_timer(void *ctx)
-{
-	struct kube_request *request = ctx;
 	kube_reply_fn *fn = request->fn;
 	void *owner = request->ctx;
 	auto_json json_t *body = NULL;
 	struct error err;
-	int r = 0;
+	int r = read_outcome(request, failure, &body, &err);
 
-	if (request->state == THROTTLED && start_transfer(request) < 0)
-		r = error_oom(&err);
-	else if (request->item && kube_http_status(&request->http) == 200)
-		r = deliver_items(request, &err);
-	if (r == 0 && request->state != ENDED)
-		return;
-	if (r == 0)
-		r = read_outcome(request, &body, &err);
 	kube_cancel(request);
 	fn(owner, body, r < 0 ? &err : NULL);
 }
 
-static size_t on_data(char *data, UNUSED size_t one, size_t len, void *ctx)
+static void on_pause_over(void *ctx)
 {
 	struct kube_request *request = ctx;
 
-	if (request->response.len + len > MAX_RESPONSE ||
-	    buf_append(&request->response, SPAN(data, len)) < 0)
-		return 0;
-	if (request->item)
-		timer_start(request->timer, 0);
-	return len;
-}
-
-static int on_connected(void *ctx, UNUSED char *peer, UNUSED char *local, UNUSED int peer_port,
-			UNUSED int local_port)
-{
-	struct kube_request *request = ctx;
-
-	request->resent |= request->sent;
-	request->sent = true;
-	if (request->client->cut_off)
-		log_info("the API server is back");
-	request->client->cut_off = false;
-	return CURL_PREREQFUNC_OK;
+	if (request->gives_up)
+		conclude(request, NULL);
+	else
+		fetch_repeat(request->fetch);
 }
 
 /* At least what the server asks, and spread out, or all that it turned away would return at once.
  */
-static uint64_t throttle_ms(const struct kube_request *request)
+static bool wait_out(struct kube_request *request, uint64_t retry_after_s)
 {
-	curl_off_t wait_s = 0;
-	uint64_t wait_ms;
+	uint64_t wait_ms = MIN(MAX(retry_after_s, 1), MAX_RETRY_AFTER_S) * 1000;
 
-	curl_easy_getinfo(request->http.easy, CURLINFO_RETRY_AFTER, &wait_s);
-	wait_ms = MIN(MAX(wait_s, 1), MAX_RETRY_AFTER_S) * 1000;
-	return kube_backoff_ms(1, wait_ms * 4 / 3 + 1, UINT64_MAX);
+	if (request->borrowed || request->gives_up || request->n_throttled++ == MAX_THROTTLED)
+		return false;
+	request->pause = request->pause ?: timer_new(on_pause_over, request);
+	if (request->pause)
+		timer_start(request->pause, kube_backoff_ms(1, wait_ms * 4 / 3 + 1, UINT64_MAX));
+	return request->pause;
 }
 
 METRIC_COUNTER(answers, "sunaba_api_requests_total", "Requests to the API server that have ended.",
 	       "code");
 
-static void count_answer(struct kube_request *request)
+static void count_answer(unsigned status)
 {
 	char code[16] = "none";
 
-	if (kube_http_status(&request->http))
-		text_print(code, sizeof(code), "%ld", kube_http_status(&request->http));
+	if (status)
+		text_print(code, sizeof(code), "%u", status);
 	metric_count(&answers, code);
 }
 
-static void end_transfer(void *ctx, CURLcode result)
+static void on_ended(void *ctx, const struct error *failure)
 {
 	struct kube_request *request = ctx;
+	struct kube_client *client = request->client;
+	const struct fetch_answer *answer = fetch_answer(request->fetch);
 
-	count_answer(request);
-	request->result = result;
-	request->state = ENDED;
-	if (!request->sent && !request->client->cut_off) {
-		log_warning("reach the API server: %s; trying until it is back",
-			    kube_http_cause(&request->http, request->result));
-		request->client->cut_off = true;
+	count_answer(answer->status);
+	if (answer->sent) {
+		note_contact(client);
+	} else if (failure->code != EINVAL && failure->code != ENOMEM) {
+		if (!client->cut_off)
+			log_warning("reach the API server: %s; trying until it is back",
+				    failure->message);
+		client->cut_off = true;
+		kube_access_doubt(&client->access);
 	}
-	if (kube_http_status(&request->http) == 429 && request->n_throttled++ < MAX_THROTTLED)
-		request->state = THROTTLED;
-	timer_start(request->timer, request->state == THROTTLED ? throttle_ms(request) : 0);
+	if (failure || answer->status != 429 || !wait_out(request, answer->retry_after_s))
+		conclude(request, failure);
 }
 
-/* kubelet replaces the file well before the token in it expires. */
-static int refresh_token(struct kube_client *client, struct error *err)
+static void add_headers(struct strv *headers, struct span token, const char *type)
 {
-	struct kube_source *token = &client->config->token;
-	auto_buf struct buf fresh = { .secret = true };
-	int r;
-
-	if (!token->file || clock_monotonic_ms() < client->token_due_ms)
-		return 0;
-	client->token_due_ms = clock_monotonic_ms() + TOKEN_REREAD_MS;
-	r = fs_read(AT_FDCWD, token->file, MAX_TOKEN, &fresh, err);
-	if (r < 0)
-		return r;
-	buf_done(&token->data);
-	token->data = fresh;
-	fresh = (struct buf){ 0 };
-	return 0;
+	strv_add(headers, "User-Agent: %s/%s", program_invocation_short_name, SUNABA_VERSION);
+	strv_add(headers, "Accept: application/json");
+	if (type)
+		strv_add(headers, "Content-Type: %s", type);
+	/* A token's file may end with a line break. */
+	while (token.len && strchr("\r\n", token.ptr[token.len - 1]))
+		token.len--;
+	if (token.len)
+		strv_add(headers, "Authorization: Bearer %.*s", SPAN_ARG(token));
 }
 
-static struct kube_request *request_new(struct kube_client *client, const struct span *token,
-					const char *path, unsigned timeout_s, kube_reply_fn *fn,
-					void *ctx)
+/* From a request that has its client, its verb and its callbacks. Takes the body. */
+static struct kube_request *submit(struct kube_request model, const struct span *token,
+				   const char *path, json_t *body, unsigned timeout_s)
 {
-	auto_with(kube_cancel) struct kube_request *request = calloc(1, sizeof(*request));
-	struct kube_config config;
-	struct error err;
-	CURL *easy;
+	static const struct fetch_handler handler = { on_progress, on_ended };
+	struct kube_http_verb verb = kube_http_verb(model.verb);
+	struct kube_access *access = &model.client->access;
+	auto_with(kube_cancel) struct kube_request *request = malloc(sizeof(*request));
+	auto_free char *target = text_format("%s%s", access->prefix, path);
+	auto_buf struct buf text = { .secret = true };
+	auto_strv struct strv headers = { 0 };
+	auto_json json_t *taken = body;
 
 	if (!request)
 		return NULL;
-	request->client = client;
-	request->fn = fn;
-	request->ctx = ctx;
-	request->response.secret = true;
-	DL_APPEND(client->requests, request);
-	if (refresh_token(client, &err) < 0)
-		log_warning("keeping the old token: %s", err.message);
-	request->timer = timer_new(on_request_timer, request);
-	config = *client->config;
-	if (token) {
-		config.certificate = config.key = (struct kube_source){ 0 };
-		config.token.data =
-			(struct buf){ .data = (uint8_t *)token->ptr, .len = token->len };
-	}
-	if (!request->timer || kube_http_prepare(&request->http, &config, path, timeout_s) < 0)
+	*request = model;
+	request->borrowed = token;
+	DL_APPEND(model.client->requests, request);
+	if (!target || (verb.type && (!taken || json_append_to(&text, taken) < 0)))
 		return NULL;
-	easy = request->http.easy;
-	curl_easy_setopt(easy, CURLOPT_PRIVATE, request);
-	curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_data);
-	curl_easy_setopt(easy, CURLOPT_WRITEDATA, request);
-	curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, on_connected);
-	curl_easy_setopt(easy, CURLOPT_PREREQDATA, request);
-	return take_ptr(&request);
-}
-
-/* Takes both the request, which may be NULL, and the body. */
-static struct kube_request *submit(struct kube_request *taken, enum kube_verb verb, json_t *body)
-{
-	auto_with(kube_cancel) struct kube_request *request = taken;
-	bool built = request && kube_http_set_body(&request->http, verb, body) == 0;
-
-	json_decref(body);
-	if (!built)
-		return NULL;
-	request->is_list = verb == KUBE_LIST;
-	return start_transfer(request) == 0 ? take_ptr(&request) : NULL;
+	kube_access_refresh(access);
+	add_headers(&headers, token ? *token : buf_span(&access->config->token.data), verb.type);
+	request->fetch = fetch_new(token ? access->anonymous : access->own,
+				   &(struct fetch_request){ .method = verb.method,
+							    .target = target,
+							    .headers = &headers,
+							    .body = buf_span(&text),
+							    .timeout_ms = timeout_s * 1000,
+							    .max_answer = MAX_RESPONSE,
+							    .lasting = model.item },
+				   &handler, request);
+	return request->fetch ? take_ptr(&request) : NULL;
 }
 
 struct kube_request *kube_send(struct kube_client *client, enum kube_verb verb, const char *path,
 			       json_t *body, kube_reply_fn *fn, void *ctx)
 {
-	return submit(request_new(client, NULL, path, REQUEST_TIMEOUT_S, fn, ctx), verb, body);
+	return submit((struct kube_request){ client, .verb = verb, .fn = fn, .ctx = ctx }, NULL,
+		      path, body, REQUEST_TIMEOUT_S);
 }
 
 struct kube_request *kube_send_as(struct kube_client *client, struct span token,
 				  enum kube_verb verb, const char *path, json_t *body,
 				  kube_reply_fn *fn, void *ctx)
 {
-	struct kube_request *request =
-		request_new(client, &token, path, REQUEST_TIMEOUT_S, fn, ctx);
-
-	if (request) {
-		request->borrowed = true;
-		request->n_throttled = MAX_THROTTLED;
-	}
-	return submit(request, verb, body);
+	return submit((struct kube_request){ client, .verb = verb, .fn = fn, .ctx = ctx }, &token,
+		      path, body, REQUEST_TIMEOUT_S);
 }
 
 struct kube_request *kube_stream(struct kube_client *client, const char *path, unsigned timeout_s,
 				 kube_item_fn *item, kube_reply_fn *end, void *ctx)
 {
-	auto_with(kube_cancel) struct kube_request *request =
-		request_new(client, NULL, path, timeout_s, end, ctx);
-
-	if (!request)
-		return NULL;
-	request->item = item;
-	count_streams(client, 1);
-	return start_transfer(request) == 0 ? take_ptr(&request) : NULL;
+	return submit((struct kube_request){ client, .item = item, .fn = end, .ctx = ctx }, NULL,
+		      path, NULL, timeout_s);
 }
 
 bool kube_client_is_cut_off(const struct kube_client *client)
@@ -380,17 +313,12 @@ int kube_client_new(struct kube_config *config, struct kube_client **ret, struct
 		kube_config_free(config);
 		return error_oom(err);
 	}
-	client->config = config;
+	r = kube_access_init(&client->access, config, err);
+	if (r < 0)
+		return r;
 	client->events = kube_events_new(client);
 	if (!client->events)
 		return error_oom(err);
-	client->transfers = transfers_new(end_transfer);
-	if (!client->transfers)
-		return error_msg(err, ENOMEM, "cannot start libcurl");
-	count_streams(client, 0);
-	r = refresh_token(client, err);
-	if (r < 0)
-		return r;
 	*ret = take_ptr(&client);
 	return 0;
 }
@@ -404,7 +332,6 @@ void kube_client_free(struct kube_client *client)
 	DL_FOREACH_SAFE(client->requests, request, next)
 		kube_cancel(request);
 	kube_events_free(client->events);
-	transfers_free(client->transfers);
-	kube_config_free(client->config);
+	kube_access_done(&client->access);
 	free(client);
 }

@@ -1,26 +1,13 @@
-/* One request to the API server, as libcurl takes it. */
+/* How the API's verbs and failures are spelt in HTTP. */
 #pragma once
 
 #include "lib/kube/client.h"
 
-#include <curl/curl.h>
-
-/* Zeroed, it is empty. It must not move once it is prepared. */
-struct kube_http {
-	CURL *easy;
-	struct curl_slist *headers;
-	struct buf body;
-	char cause[CURL_ERROR_SIZE];
+struct kube_http_verb {
+	const char *method;
+	const char *type; /* of the body, or NULL for none */
 };
 
-int kube_http_prepare(struct kube_http *http, const struct kube_config *config, const char *path,
-		      unsigned timeout_s);
-/* Without this it is a GET. */
-int kube_http_set_body(struct kube_http *http, enum kube_verb verb, const json_t *body);
-void kube_http_done(struct kube_http *http);
-
-/* 0 until the answer has begun. */
-long kube_http_status(const struct kube_http *http);
+struct kube_http_verb kube_http_verb(enum kube_verb verb);
 /* The code that client.h gives for a status that is not a success. */
 int kube_http_errno(long status);
-const char *kube_http_cause(const struct kube_http *http, CURLcode result);

@@ -1,7 +1,7 @@
 #include "lib/otlp/secret.h"
 
 #include "lib/fs.h"
-#include "lib/text.h"
+#include "lib/http.h"
 
 #include <ctype.h>
 #include <strings.h>
@@ -10,11 +10,7 @@
 
 static bool is_token(struct span name)
 {
-	for (size_t i = 0; i < name.len; i++)
-		if (!isalnum(name.ptr[i]) &&
-		    (!name.ptr[i] || !strchr("!#$%&'*+-.^_`|~", name.ptr[i])))
-			return false;
-	return name.len > 0;
+	return http_take_token(&name).len > 0 && name.len == 0;
 }
 
 static bool is_printable(struct span value)
@@ -46,27 +42,15 @@ static struct span trim(struct span text)
 	return text;
 }
 
-int otlp_secret_add_header(struct otlp_secret *secret, const char *line)
-{
-	struct curl_slist *longer = curl_slist_append(secret->headers, line);
-
-	if (!longer)
-		return -ENOMEM;
-	secret->headers = longer;
-	return 0;
-}
-
 static int add_line(struct otlp_secret *secret, struct span line, struct error *err)
 {
-	auto_buf struct buf header = { .secret = true };
 	struct span name;
 
 	if (!span_take_until(&line, ':', &name) || !is_token(name) || !is_printable(trim(line)))
 		return error_msg(err, EINVAL, "write it as NAME: VALUE, in printable ASCII");
 	if (frames_the_request(name))
 		return error_msg(err, EINVAL, "Sunaba sets %.*s itself", SPAN_ARG(name));
-	if (buf_printf(&header, "%.*s: %.*s%c", SPAN_ARG(name), SPAN_ARG(trim(line)), 0) < 0 ||
-	    otlp_secret_add_header(secret, (const char *)buf_span(&header).ptr) < 0)
+	if (strv_add(&secret->headers, "%.*s: %.*s", SPAN_ARG(name), SPAN_ARG(trim(line))) < 0)
 		return error_oom(err);
 	return 0;
 }
@@ -91,13 +75,13 @@ static int read_keys(DIR *dir, struct otlp_secret *secret, struct error *err)
 	auto_buf struct buf headers = { .secret = true };
 	const struct dirent *entry;
 
-	secret->key.secret = true;
+	secret->trust.key.secret = true;
 	while ((entry = fs_next(dir))) {
 		const char *name = entry->d_name;
 		struct buf *value = text_equal(name, "headers")	  ? &headers
-				    : text_equal(name, "ca.crt")  ? &secret->ca
-				    : text_equal(name, "tls.crt") ? &secret->certificate
-				    : text_equal(name, "tls.key") ? &secret->key
+				    : text_equal(name, "ca.crt")  ? &secret->trust.ca
+				    : text_equal(name, "tls.crt") ? &secret->trust.certificate
+				    : text_equal(name, "tls.key") ? &secret->trust.key
 								  : NULL;
 		int r;
 
@@ -113,7 +97,7 @@ static int read_keys(DIR *dir, struct otlp_secret *secret, struct error *err)
 		if (r < 0)
 			return r;
 	}
-	if (!secret->certificate.len != !secret->key.len)
+	if (!secret->trust.certificate.len != !secret->trust.key.len)
 		return error_msg(err, EINVAL, "tls.crt and tls.key go together");
 	return otlp_secret_add_headers(secret, buf_span(&headers), err);
 }
@@ -131,10 +115,8 @@ int otlp_secret_read(const char *directory, struct otlp_secret *secret, struct e
 
 void otlp_secret_done(struct otlp_secret *secret)
 {
-	for (const struct curl_slist *each = secret->headers; each; each = each->next)
-		explicit_bzero(each->data, strlen(each->data));
-	curl_slist_free_all(take_ptr(&secret->headers));
-	buf_done(&secret->ca);
-	buf_done(&secret->certificate);
-	buf_done(&secret->key);
+	for (size_t i = 0; i < secret->headers.len; i++)
+		explicit_bzero(secret->headers.items[i], strlen(secret->headers.items[i]));
+	strv_done(&secret->headers);
+	fetch_trust_done(&secret->trust);
 }

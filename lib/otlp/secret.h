@@ -1,15 +1,13 @@
 /* The operator's Secret for the collector. No message here quotes a value of it. */
 #pragma once
 
-#include "lib/buf.h"
-#include "lib/error.h"
-
-#include <curl/curl.h>
+#include "lib/fetch/trust.h"
+#include "lib/text.h"
 
 /* Zeroed, it is empty. */
 struct otlp_secret {
-	struct curl_slist *headers;
-	struct buf ca, certificate, key;
+	struct strv headers;
+	struct fetch_trust trust;
 };
 
 /* From where it is mounted, which need not exist. Release it after a failure too. */
@@ -18,5 +16,3 @@ void otlp_secret_done(struct otlp_secret *secret);
 
 /* Adds each line, NAME: VALUE, of the key `headers`. */
 int otlp_secret_add_headers(struct otlp_secret *secret, struct span text, struct error *err);
-/* Adds one of ours. */
-int otlp_secret_add_header(struct otlp_secret *secret, const char *line);

@@ -13,6 +13,16 @@
 #include <curl/curl.h>
 #include <sys/param.h>
 
+/*
+ * Debian's libcurl loads GnuTLS for protocols that we never use. This is what its macro
+ * GNUTLS_SKIP_GLOBAL_INIT defines, and keeps it from starting up, which takes most of a megabyte.
+ */
+int _gnutls_global_init_skip(void);
+int _gnutls_global_init_skip(void)
+{
+	return 1;
+}
+
 #define ATTEMPTS 4
 #define FIRST_PAUSE_MS 100U
 #define CONNECT_SECONDS 10L

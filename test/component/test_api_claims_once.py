@@ -66,7 +66,7 @@ def test_a_write_whose_answer_is_lost_is_only_repeated(relay, plane_ns, start):
     ns = plane_ns
     fill(ns, 3 if start == "warm" else 0)
     relay.hold("sandboxes")
-    # Twice, since libcurl sends a request again if a connection that it reused dies.
+    # Twice, since the client sends a request again if a connection that it reused dies.
     for _ in range(2):
         relay.lose_answer("PATCH .*/sandboxes/[^/]*$" if start == "warm" else "POST .*/sandboxes$")
     ns.apply(manifests.claim("mine", "pool"))

@@ -557,7 +557,7 @@ static void the_endpoint_must_prove_its_name(UNUSED void **state)
 	assert_refuses(OAUTH2, test.pod, "certificate");
 	certify("other.test", "private");
 	start_over();
-	assert_refuses(OAUTH2, test.pod, "certificate subject name");
+	assert_refuses(OAUTH2, test.pod, "certificate: hostname mismatch");
 	assert_string_equal(test.last_request[ENDPOINT], "");
 	certify("localhost", "private");
 	start_over();

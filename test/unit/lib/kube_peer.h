@@ -15,6 +15,7 @@ struct call {
 
 static struct {
 	int fd;
+	char url[32];
 	struct call calls[64];
 	size_t n_calls;
 	struct kube_client *client;
@@ -32,7 +33,8 @@ static inline void peer_start(void)
 	peer.fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
 	assert_int_equal(bind(peer.fd, (struct sockaddr *)&address, len), 0);
 	getsockname(peer.fd, (struct sockaddr *)&address, &len);
-	config->server = text_format("http://127.0.0.1:%d", ntohs(address.sin_port));
+	text_print(peer.url, sizeof(peer.url), "http://127.0.0.1:%d", ntohs(address.sin_port));
+	config->server = strdup(peer.url);
 	assert_int_equal(kube_client_new(config, &peer.client, NULL), 0);
 }
 

@@ -51,8 +51,8 @@ static inline void check_headers(struct span bytes)
 	struct otlp_secret secret = { 0 };
 
 	otlp_secret_add_headers(&secret, bytes, NULL);
-	for (const struct curl_slist *each = secret.headers; each; each = each->next)
-		assert(is_printable_text(each->data) && strstr(each->data, ": ") > each->data);
+	for (char **each = secret.headers.items; each && *each; each++)
+		assert(is_printable_text(*each) && strstr(*each, ": ") > *each);
 	otlp_secret_done(&secret);
 }
 

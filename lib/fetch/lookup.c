@@ -1,4 +1,4 @@
-#include "controller/vault/mint_lookup.h"
+#include "lib/fetch/lookup.h"
 
 #include "lib/loop.h"
 
@@ -11,24 +11,24 @@
 #define TICK_MS 250
 
 struct port {
-	struct mint_lookup *lookup;
+	struct fetch_lookup *lookup;
 	ares_socket_t fd;
 	struct watch *watch;
 	struct port *next;
 };
 
-struct mint_lookup {
+struct fetch_lookup {
 	ares_channel channel;
 	struct port *ports;
 	struct timer *timer;
 	bool finished;
 	int status;
-	struct mint_addresses found;
-	mint_lookup_fn *fn;
+	struct fetch_addresses found;
+	fetch_lookup_fn *fn;
 	void *ctx;
 };
 
-DEFINE_CLEANUP(struct mint_lookup *, mint_lookup_free)
+DEFINE_CLEANUP(struct fetch_lookup *, fetch_lookup_free)
 
 static void on_ready(void *ctx, unsigned events)
 {
@@ -42,7 +42,7 @@ static void on_ready(void *ctx, unsigned events)
 static void on_interest(void *ctx, ares_socket_t fd, int readable, int writable)
 {
 	unsigned events = (readable ? WATCH_READ : 0) | (writable ? WATCH_WRITE : 0);
-	struct mint_lookup *lookup = ctx;
+	struct fetch_lookup *lookup = ctx;
 	struct port *port;
 
 	LL_SEARCH_SCALAR(lookup->ports, port, fd, fd);
@@ -59,15 +59,26 @@ static void on_interest(void *ctx, ares_socket_t fd, int readable, int writable)
 	}
 }
 
+static struct ip_addr address_of(const struct sockaddr *address)
+{
+	struct ip_addr ip = IP_NONE;
+
+	if (address->sa_family == AF_INET)
+		ip = ip_from_v4(ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr));
+	else if (address->sa_family == AF_INET6)
+		memcpy(ip.bytes, &((const struct sockaddr_in6 *)address)->sin6_addr, sizeof(ip));
+	return ip;
+}
+
 /* Only takes notes: a channel cannot be destroyed from inside its own callback. */
 static void on_answer(void *ctx, int status, UNUSED int timeouts, struct ares_addrinfo *answer)
 {
-	struct mint_lookup *lookup = ctx;
-	struct mint_addresses *found = &lookup->found;
+	struct fetch_lookup *lookup = ctx;
+	struct fetch_addresses *found = &lookup->found;
 
 	for (const struct ares_addrinfo_node *node = answer ? answer->nodes : NULL;
-	     node && found->len < MINT_MAX_ADDRESSES; node = node->ai_next)
-		found->items[found->len++] = mint_address_of(node->ai_addr);
+	     node && found->len < FETCH_MAX_ADDRESSES; node = node->ai_next)
+		found->items[found->len++] = address_of(node->ai_addr);
 	if (answer)
 		ares_freeaddrinfo(answer);
 	lookup->finished = true;
@@ -77,8 +88,8 @@ static void on_answer(void *ctx, int status, UNUSED int timeouts, struct ares_ad
 
 static void on_timer(void *ctx)
 {
-	struct mint_lookup *lookup = ctx;
-	struct mint_addresses found = lookup->found;
+	struct fetch_lookup *lookup = ctx;
+	struct fetch_addresses found = lookup->found;
 	struct error err;
 
 	if (!lookup->finished) {
@@ -90,25 +101,15 @@ static void on_timer(void *ctx)
 	lookup->fn(lookup->ctx, &found, lookup->status == ARES_SUCCESS ? NULL : &err);
 }
 
-struct ip_addr mint_address_of(const struct sockaddr *address)
-{
-	struct ip_addr ip = IP_NONE;
-
-	if (address->sa_family == AF_INET)
-		ip = ip_from_v4(ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr));
-	else if (address->sa_family == AF_INET6)
-		memcpy(ip.bytes, &((const struct sockaddr_in6 *)address)->sin6_addr, sizeof(ip));
-	return ip;
-}
-
-int mint_lookup_new(const char *name, mint_lookup_fn *fn, void *ctx, struct mint_lookup **ret,
-		    struct error *err)
+int fetch_lookup_new(const char *name, bool search, fetch_lookup_fn *fn, void *ctx,
+		     struct fetch_lookup **ret, struct error *err)
 {
 	static const struct ares_addrinfo_hints hints = { .ai_flags = ARES_AI_NOSORT,
 							  .ai_family = AF_UNSPEC,
 							  .ai_socktype = SOCK_STREAM };
-	auto_with(mint_lookup_free) struct mint_lookup *lookup = calloc(1, sizeof(*lookup));
-	struct ares_options options = { .flags = ARES_FLAG_NOSEARCH | ARES_FLAG_NOALIASES,
+	auto_with(fetch_lookup_free) struct fetch_lookup *lookup = calloc(1, sizeof(*lookup));
+	struct ares_options options = { .flags = (search ? 0 : ARES_FLAG_NOSEARCH) |
+						 ARES_FLAG_NOALIASES,
 					.timeout = TRY_MS,
 					.tries = TRIES,
 					.sock_state_cb = on_interest,
@@ -119,9 +120,10 @@ int mint_lookup_new(const char *name, mint_lookup_fn *fn, void *ctx, struct mint
 		return error_oom(err);
 	lookup->fn = fn;
 	lookup->ctx = ctx;
-	status = ares_init_options(&lookup->channel, &options,
-				   ARES_OPT_FLAGS | ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES |
-					   ARES_OPT_DOMAINS | ARES_OPT_SOCK_STATE_CB);
+	status =
+		ares_init_options(&lookup->channel, &options,
+				  ARES_OPT_FLAGS | ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES |
+					  (search ? 0 : ARES_OPT_DOMAINS) | ARES_OPT_SOCK_STATE_CB);
 	if (status != ARES_SUCCESS)
 		return error_msg(err, EIO, "start a resolver: %s", ares_strerror(status));
 	timer_start(lookup->timer, TICK_MS);
@@ -130,7 +132,7 @@ int mint_lookup_new(const char *name, mint_lookup_fn *fn, void *ctx, struct mint
 	return 0;
 }
 
-void mint_lookup_free(struct mint_lookup *lookup)
+void fetch_lookup_free(struct fetch_lookup *lookup)
 {
 	if (!lookup)
 		return;

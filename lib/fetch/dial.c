@@ -1,0 +1,219 @@
+#include "lib/fetch/dial.h"
+
+#include "lib/base64.h"
+#include "lib/http.h"
+#include "lib/inet.h"
+#include "lib/loop.h"
+#include "lib/tcp.h"
+#include "lib/text.h"
+
+#include <netinet/tcp.h>
+
+/* For an address that is silent, while there is another to try. */
+#define ATTEMPT_MS 1000
+#define READ_SIZE 4096
+/* A server that vanishes is noticed within half a minute, even by a watch that only reads. */
+#define KEEPALIVE_IDLE_S 10
+#define KEEPALIVE_INTERVAL_S 2
+
+struct fetch_dial {
+	const struct fetch_route *route;
+	struct fetch_lookup *lookup;
+	struct fetch_addresses addresses;
+	size_t n_tried;
+	int fd, last_errno;
+	struct watch *watch;
+	struct timer *next;
+	bool tunnelling;
+	struct buf answer; /* the proxy's */
+	fetch_dial_fn *fn;
+	void *ctx;
+};
+
+DEFINE_CLEANUP(struct fetch_dial *, fetch_dial_free)
+
+static void hang_up(struct fetch_dial *dial)
+{
+	watch_free(take_ptr(&dial->watch));
+	close_fd(&dial->fd);
+}
+
+static void fail(struct fetch_dial *dial, const struct error *failure)
+{
+	hang_up(dial);
+	dial->fn(dial->ctx, -1, IP_NONE, failure);
+}
+
+static void succeed(struct fetch_dial *dial)
+{
+	watch_free(take_ptr(&dial->watch));
+	inet_option(dial->fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+	inet_option(dial->fd, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE_S);
+	inet_option(dial->fd, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_INTERVAL_S);
+	dial->fn(dial->ctx, take_fd(&dial->fd), dial->addresses.items[dial->n_tried - 1], NULL);
+}
+
+static int add_login(struct buf *request, const json_t *proxy)
+{
+	auto_buf struct buf pair = { .secret = true };
+
+	if (!json_text(proxy, "user"))
+		return 0;
+	return buf_printf(&pair, "%s:%s", json_text(proxy, "user"), json_text(proxy, "password") ?: "")
+		?: buf_printf(request, "Proxy-Authorization: Basic ")
+		?: base64_encode(buf_span(&pair), request) ?: buf_printf(request, "\r\n");
+}
+
+/* RFC 9110, 9.3.6. A new socket has room for all of it. */
+static int ask_for_tunnel(struct fetch_dial *dial, struct error *err)
+{
+	auto_buf struct buf request = { .secret = true };
+	char to[FETCH_AUTHORITY_SIZE];
+
+	fetch_url_authority(&dial->route->url, true, to);
+	if (buf_printf(&request, "CONNECT %s HTTP/1.1\r\nHost: %s\r\n", to, to) < 0 ||
+	    add_login(&request, dial->route->proxy) < 0 || buf_printf(&request, "\r\n") < 0)
+		return error_oom(err);
+	if (send(dial->fd, request.data, request.len, MSG_NOSIGNAL) != (ssize_t)request.len)
+		return error_set(err, ECONNRESET, "write to the upstream proxy");
+	dial->tunnelling = true;
+	watch_set(dial->watch, WATCH_READ);
+	return 0;
+}
+
+/* Returns 1 once it is open. The server speaks second, so nothing follows the proxy's answer. */
+static int read_tunnel(struct fetch_dial *dial, struct error *err)
+{
+	uint8_t *room = buf_reserve(&dial->answer, READ_SIZE);
+	struct http_response response;
+	ssize_t n;
+
+	if (!room)
+		return error_oom(err);
+	n = recv(dial->fd, room, READ_SIZE, 0);
+	if (n < 0 && errno == EAGAIN)
+		return 0;
+	if (n <= 0)
+		return error_set(err, n ? errno : ECONNRESET, "read from the upstream proxy");
+	buf_commit(&dial->answer, n);
+	n = http_parse_response(buf_span(&dial->answer), true, &response, err);
+	if (n <= 0)
+		return n ? error_wrap(err, (int)n, "the upstream proxy") : 0;
+	if (response.status / 100 != 2)
+		return error_msg(err, ECONNREFUSED, "the upstream proxy answered %u",
+				 response.status);
+	return 1;
+}
+
+static void try_next(void *ctx);
+
+static void on_ready(void *ctx, UNUSED unsigned events)
+{
+	struct fetch_dial *dial = ctx;
+	struct error err;
+	int r;
+
+	timer_stop(dial->next);
+	if (dial->tunnelling) {
+		r = read_tunnel(dial, &err);
+	} else if ((r = inet_outcome(dial->fd)) < 0) {
+		dial->last_errno = r;
+		try_next(dial);
+		return;
+	} else {
+		r = dial->route->proxy ? ask_for_tunnel(dial, &err) : 1;
+	}
+	if (r < 0)
+		fail(dial, &err);
+	else if (r > 0)
+		succeed(dial);
+}
+
+static int connect_to(struct fetch_dial *dial, struct ip_addr address)
+{
+	const struct fetch_route *route = dial->route;
+	int r = tcp_connect(IP_TEXT(address),
+			    route->proxy ? json_int(route->proxy, "port") : route->url.port,
+			    &dial->fd);
+
+	if (r < 0)
+		return r;
+	dial->watch = watch_new(dial->fd, on_ready, dial);
+	if (!dial->watch)
+		return -ENOMEM;
+	watch_set(dial->watch, WATCH_WRITE);
+	if (dial->n_tried < dial->addresses.len)
+		timer_start(dial->next, ATTEMPT_MS);
+	return 0;
+}
+
+static void try_next(void *ctx)
+{
+	struct fetch_dial *dial = ctx;
+	struct error err;
+
+	while (dial->n_tried < dial->addresses.len) {
+		hang_up(dial);
+		dial->last_errno = connect_to(dial, dial->addresses.items[dial->n_tried++]);
+		if (dial->last_errno == 0)
+			return;
+	}
+	error_set(&err, dial->last_errno, "connect%s",
+		  dial->route->proxy ? " to the upstream proxy" : "");
+	fail(dial, &err);
+}
+
+static void on_resolved(void *ctx, const struct fetch_addresses *found, const struct error *failure)
+{
+	struct fetch_dial *dial = ctx;
+	struct error err;
+
+	fetch_lookup_free(take_ptr(&dial->lookup));
+	if (!failure) {
+		dial->addresses = *found;
+		try_next(dial);
+		return;
+	}
+	err = *failure;
+	if (dial->route->proxy)
+		error_prefix(&err, "the upstream proxy");
+	fail(dial, &err);
+}
+
+int fetch_dial_new(const struct fetch_route *route, fetch_dial_fn *fn, void *ctx,
+		   struct fetch_dial **ret, struct error *err)
+{
+	auto_with(fetch_dial_free) struct fetch_dial *dial = malloc(sizeof(*dial));
+	const char *host = route->proxy ? json_text(route->proxy, "host") : route->url.host;
+	int r;
+
+	if (!dial)
+		return error_oom(err);
+	*dial = (struct fetch_dial){ .route = route,
+				     .addresses = route->pinned,
+				     .fd = -1,
+				     .next = timer_new(try_next, dial),
+				     .fn = fn,
+				     .ctx = ctx };
+	if (!dial->next)
+		return error_oom(err);
+	if (dial->addresses.len == 0 && ip_parse(host, dial->addresses.items) == 0)
+		dial->addresses.len = 1;
+	if (dial->addresses.len > 0)
+		timer_start(dial->next, 0);
+	else if ((r = fetch_lookup_new(host, true, on_resolved, dial, &dial->lookup, err)) < 0)
+		return r;
+	*ret = take_ptr(&dial);
+	return 0;
+}
+
+void fetch_dial_free(struct fetch_dial *dial)
+{
+	if (!dial)
+		return;
+	fetch_lookup_free(dial->lookup);
+	hang_up(dial);
+	timer_free(dial->next);
+	buf_done(&dial->answer);
+	free(dial);
+}
