@@ -8,8 +8,8 @@
 #include <time.h>
 
 #define DIGITS "0123456789"
-/* Larger quantities count as this, so that sums of them cannot overflow. */
-#define QUANTITY_CEILING 2e12
+/* Larger quantities count as this, so that a pod's sums cannot overflow. In bytes, it is 64 TiB. */
+#define QUANTITY_CEILING 0x1p46
 
 json_t *kube_find(const json_t *list, const char *field, const char *text)
 {

@@ -393,6 +393,10 @@ static void an_image_has_its_claims_size(UNUSED void **state)
 		    "{'a':{'kind':'image','sizeBytes':1024},'b':{'kind':'image','sizeBytes':2},"
 		    "'c':{'kind':'image','sizeBytes':3,'readOnly':true}}");
 	assert_true(disk_images_use(plan, box, growing));
+
+	json_object_set_new(json_at(growing, "status", "capacity"), "storage", json_string("16Ti"));
+	assert_int_equal(disk_images_keep_size(json_at(claims, "a-box"), growing), 0);
+	assert_int_equal(json_int(claims, "a-box", "bytes"), 16LL << 40);
 }
 
 int main(void)
