@@ -14,6 +14,7 @@
 #define DAY_S (24 * 3600LL)
 #define ROOT_LIFETIME_S (20 * 365 * DAY_S)
 #define SERVER_LIFETIME_S (90 * DAY_S)
+#define INVALID_RETRY_MS 60000
 #define SERVER_RENEWAL_MS (DAY_S * 1000)
 
 int authority_trim(json_t *kept, const json_t *whole, UNUSED const json_t *old)
@@ -47,7 +48,7 @@ static json_t *metadata(const char *name)
 			 LABEL_MANAGED_BY, MANAGER);
 }
 
-static json_t *encoded(json_t *pem)
+json_t *authority_encode(json_t *pem)
 {
 	auto_json json_t *text = pem;
 
@@ -65,8 +66,8 @@ static int create_ca(struct kube_work *work, struct kube_cache *secrets, const c
 	return kube_work_create(work, secrets,
 				json_pack("{so ss s{so so}}", "metadata", metadata(work->name),
 					  "type", "kubernetes.io/tls", "data", "tls.crt",
-					  encoded(identity_certificate_pem(&ca)), "tls.key",
-					  encoded(identity_key_pem(&ca))));
+					  authority_encode(identity_certificate_pem(&ca)),
+					  "tls.key", authority_encode(identity_key_pem(&ca))));
 }
 
 /* The PEM of a kubernetes.io/tls Secret. */
@@ -194,6 +195,9 @@ static int reconcile_ca(struct controller *controller, struct kube_work *work)
 	if (r < 0) {
 		log_error("Secret %s: %s", work->name, err.message);
 		controller_warn(controller, id, secret, "InvalidCA", err.message);
+		/* OpenSSL does not tell a bad certificate from a lack of memory. */
+		kube_queue_add_after(controller->queues[QUEUE_AUTHORITIES], SYSTEM_NAMESPACE,
+				     work->name, INVALID_RETRY_MS);
 		return r == -ENOMEM || r == -EAGAIN ? r : 0;
 	}
 	leader_review(controller->leader);

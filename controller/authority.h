@@ -13,3 +13,6 @@ void authority_on_change(void *ctx, const json_t *old, const json_t *new);
 int authority_reconcile(void *controller, struct kube_work *work);
 /* For a new leader: does what the replica has left undone as a follower. */
 void authority_take_over(struct controller *controller);
+
+/* Takes a PEM text, which may be NULL, and gives it as a Secret holds it. */
+json_t *authority_encode(json_t *pem);

@@ -21,7 +21,9 @@
 #include "controller/pod.h"
 #include "controller/profile/profile.h"
 #include "controller/quarantine.h"
+#include "controller/queues.h"
 #include "controller/reception.h"
+#include "controller/repair.h"
 #include "controller/runtime_class.h"
 #include "controller/snapshot/ledger.h"
 #include "controller/snapshot/record.h"
@@ -210,10 +212,8 @@ static void on_synced(void *ctx)
 	/* First, since what plans hold depends on whether it leads. */
 	leader_review(controller->leader);
 	planner_start(controller->planner);
-	kube_queue_add(controller->queues[QUEUE_RUNTIME_CLASS], "", RUNTIME_CLASS);
-	kube_queue_add(controller->queues[QUEUE_AUTHORITIES], SYSTEM_NAMESPACE, LINK_CA);
-	kube_queue_add(controller->queues[QUEUE_AUTHORITIES], SYSTEM_NAMESPACE, EGRESS_CA);
-	kube_queue_start(controller->queues[QUEUE_AUTHORITIES]);
+	queues_add_singletons(controller);
+	queues_review(controller);
 }
 
 static const struct kube_cache_spec cache_specs[N_CACHES] = {
@@ -349,6 +349,9 @@ static int add_parts(struct controller *controller, struct error *err)
 	    (r = vault_new(controller->client, settings, &vault_handler, controller,
 			   &controller->vault, err)) < 0)
 		return r;
+	controller->repair = repair_new(controller);
+	if (!controller->repair)
+		return error_oom(err);
 	r = link_new(settings->link_port, controller->client, &reception_link_handler,
 		     controller->reception, &controller->link, err);
 	if (r < 0)
@@ -379,6 +382,7 @@ void controller_free(struct controller *controller)
 	if (!controller)
 		return;
 	status_server_free(controller->health);
+	repair_free(controller->repair);
 	tracing_free(controller->tracing);
 	leader_free(controller->leader);
 	uninstall_free(controller->uninstall);

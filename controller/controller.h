@@ -74,10 +74,12 @@ struct controller {
 	struct tracing *tracing; /* NULL without a collector */
 	struct uninstall *uninstall;
 	struct status_server *health;
+	struct repair *repair;
 	unsigned n_synced; /* of the caches and the vault */
 	bool has_link_ca, has_egress_ca;
 	bool ready;   /* to serve nodes */
 	bool leading; /* the queues run */
+	bool damaged; /* see repair.h */
 };
 
 int controller_new(const struct settings *settings, struct controller **ret, struct error *err);
@@ -87,6 +89,12 @@ DEFINE_CLEANUP(struct controller *, controller_free)
 static inline bool controller_is_synced(const struct controller *controller)
 {
 	return controller->n_synced == N_CACHES + 1;
+}
+
+/* Whether what is derived from the caches can be acted on. */
+static inline bool controller_is_sound(const struct controller *controller)
+{
+	return controller_is_synced(controller) && !controller->damaged;
 }
 
 /*

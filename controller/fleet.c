@@ -26,6 +26,14 @@ struct assignment *fleet_find_assignment(const struct fleet *fleet, const char *
 	return assignment;
 }
 
+struct assignment *fleet_own_pod(const struct node *node, const json_t *body)
+{
+	struct assignment *assignment =
+		fleet_find_assignment(node->fleet, json_text(body, "uid") ?: "");
+
+	return assignment && assignment->node == node ? assignment : NULL;
+}
+
 void fleet_release_node(struct node *node)
 {
 	if (node->peer || node->assignments || node->report || node->addresses ||
@@ -116,7 +124,7 @@ static json_t *shared_part(json_t *plan)
 {
 	auto_json json_t *part = json_copy(plan);
 
-	if (json_object_size(part) != json_object_size(plan))
+	if (!part)
 		return NULL;
 	json_object_del(part, "uid");
 	json_object_del(part, "name");
@@ -356,6 +364,13 @@ void fleet_set_link_ca(struct fleet *fleet, const struct identity *ca)
 	fleet->link_ca = *ca;
 	HASH_ITER(hh, fleet->nodes, node, next)
 		fleet_renew(node);
+}
+
+void fleet_hold(struct fleet *fleet, bool held)
+{
+	fleet->held = held;
+	for (struct node *node = fleet->nodes; node && !held; node = node->hh.next)
+		timer_start(node->send, 0);
 }
 
 void fleet_set_cluster(struct fleet *fleet, json_t *cluster)

@@ -65,6 +65,8 @@ void fleet_set_issuer(struct fleet *fleet, struct issuer *issuer);
 /* Each node gets a certificate under it, to show the gateway. */
 void fleet_set_link_ca(struct fleet *fleet, const struct identity *ca);
 
+/* While it is held, plans and orders wait: a node would take one that is missing for withdrawn. */
+void fleet_hold(struct fleet *fleet, bool held);
 /* Takes the body of the `cluster` message. Nodes wait for the first call of this too. */
 void fleet_set_cluster(struct fleet *fleet, json_t *cluster);
 

@@ -125,6 +125,9 @@ static void send_plan(struct assignment *assignment, bool *has_view)
 			  "usage", usage_of(assignment));
 	int r = json_object_update(plan, assignment->plan);
 
+	/* It may lack its usage. */
+	if (assignment->node->fleet->held)
+		return;
 	send_with_view(assignment->node, "plan", r < 0 ? NULL : json_pack("{sO}", "plan", plan),
 		       has_view);
 	fleet_send_claim(assignment);
@@ -140,7 +143,7 @@ void fleet_catch_up(void *ctx)
 	struct channel *channel;
 	struct error err;
 
-	if (!node->served || !node->fleet->cluster || !node->fleet->issuer)
+	if (!node->served || node->fleet->held || !node->fleet->cluster || !node->fleet->issuer)
 		return;
 	if (!node->has_authority && send_authority(node, &err) < 0) {
 		log_error("%s", err.message);
@@ -166,7 +169,7 @@ void fleet_catch_up(void *ctx)
 		else
 			send_plan(assignment, &has_view);
 	}
-	if (waiting) {
+	if (waiting || node->fleet->held) {
 		timer_start(node->send, BACKLOG_WAIT_MS);
 		return;
 	}
@@ -265,9 +268,9 @@ static void take_versions(struct assignment *assignment, const json_t *reported)
 static void take_acknowledgement(struct node *node, const json_t *body)
 {
 	const struct fleet *fleet = node->fleet;
-	struct assignment *assignment = fleet_find_assignment(fleet, json_text(body, "uid") ?: "");
+	struct assignment *assignment = fleet_own_pod(node, body);
 
-	if (!assignment || assignment->node != node)
+	if (!assignment)
 		return;
 	take_versions(assignment, json_at(body, "versions"));
 	if (assignment->applied || assignment->generation != json_int(body, "generation"))
@@ -290,10 +293,9 @@ static void take_addresses(struct node *node, json_t *addresses)
 static void take_stages(const struct node *node, const json_t *body)
 {
 	const struct fleet *fleet = node->fleet;
-	const struct assignment *assignment =
-		fleet_find_assignment(fleet, json_text(body, "uid") ?: "");
+	const struct assignment *assignment = fleet_own_pod(node, body);
 
-	if (assignment && assignment->node == node)
+	if (assignment)
 		fleet->handler->timed(fleet->ctx, json_text(assignment->plan, "namespace"),
 				      json_string_value(assignment->name), body);
 }

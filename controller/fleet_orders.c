@@ -160,17 +160,9 @@ static void take_report(struct node *node, json_t *body)
 					       json_text(order, "name"));
 }
 
-static struct assignment *own_pod(const struct node *node, const json_t *body)
-{
-	struct assignment *assignment =
-		fleet_find_assignment(node->fleet, json_text(body, "uid") ?: "");
-
-	return assignment && assignment->node == node ? assignment : NULL;
-}
-
 static void take_restored(struct node *node, json_t *body)
 {
-	const struct assignment *assignment = own_pod(node, body);
+	const struct assignment *assignment = fleet_own_pod(node, body);
 	const char *uid = json_text(body, "uid"), *id = json_text(body, "snapshot");
 	const struct fleet *fleet = node->fleet;
 
@@ -184,7 +176,7 @@ static void take_restored(struct node *node, json_t *body)
 
 static void take_notice(struct node *node, const json_t *body)
 {
-	struct assignment *assignment = own_pod(node, body);
+	struct assignment *assignment = fleet_own_pod(node, body);
 	const struct fleet *fleet = node->fleet;
 	const char *namespace, *name;
 

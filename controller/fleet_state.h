@@ -53,6 +53,7 @@ struct fleet {
 	int64_t intermediate_s;
 	json_int_t last_generation;
 	int64_t regrouped_ms;
+	bool held;
 };
 
 struct node *fleet_find_node(const struct fleet *fleet, const char *name);
@@ -61,6 +62,8 @@ struct node *fleet_need_node(struct fleet *fleet, const char *name);
 void fleet_release_node(struct node *node);
 void fleet_send_claim(const struct assignment *assignment);
 struct assignment *fleet_find_assignment(const struct fleet *fleet, const char *uid);
+/* That of the pod which a message names by `uid`, if it is on the node that sent it. */
+struct assignment *fleet_own_pod(const struct node *node, const json_t *body);
 
 /* The callbacks of a node's two timers. */
 void fleet_catch_up(void *ctx);

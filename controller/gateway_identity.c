@@ -1,5 +1,6 @@
 #include "controller/gateway_identity.h"
 
+#include "controller/authority.h"
 #include "lib/clock.h"
 #include "lib/kube/value.h"
 #include "lib/log.h"
@@ -23,13 +24,6 @@ static int64_t wall_ms_of(const ASN1_TIME *time)
 	return ASN1_TIME_to_tm(time, &parts) ? timegm(&parts) * 1000 : 0;
 }
 
-static json_t *encoded(json_t *pem)
-{
-	auto_json json_t *text = pem;
-
-	return text ? kube_bytes_encode(span_from(json_string_value(text))) : NULL;
-}
-
 static bool is_the_gateways(X509 *certificate, const struct identity *ca)
 {
 	return X509_verify(certificate, ca->key) == 1 &&
@@ -41,7 +35,7 @@ static bool is_the_gateways(X509 *certificate, const struct identity *ca)
 int64_t gateway_identity_due_ms(const json_t *data, const struct identity *ca)
 {
 	auto_buf struct buf certificate = { 0 }, key = { .secret = true };
-	auto_json json_t *root = encoded(identity_certificate_pem(ca));
+	auto_json json_t *root = authority_encode(identity_certificate_pem(ca));
 	auto_identity struct identity own = { 0 };
 	int64_t begins_ms, ends_ms;
 
@@ -69,9 +63,10 @@ static int add_certificate(json_t *data, const struct identity *ca)
 	if (r < 0)
 		return r;
 	log_info("issuing a certificate in the Secret " GATEWAY_IDENTITY);
-	if (json_object_set_new(data, "tls.crt", encoded(identity_certificate_pem(&own))) < 0 ||
-	    json_object_set_new(data, "tls.key", encoded(identity_key_pem(&own))) < 0 ||
-	    json_object_set_new(data, "ca.crt", encoded(identity_certificate_pem(ca))) < 0)
+	if (json_object_set_new(data, "tls.crt", authority_encode(identity_certificate_pem(&own))) <
+		    0 ||
+	    json_object_set_new(data, "tls.key", authority_encode(identity_key_pem(&own))) < 0 ||
+	    json_object_set_new(data, "ca.crt", authority_encode(identity_certificate_pem(ca))) < 0)
 		return -ENOMEM;
 	return 0;
 }

@@ -1,9 +1,8 @@
 #include "controller/index.h"
 
 #include "lib/kube/object.h"
-#include "lib/log.h"
-#include "lib/loop.h"
 
+#include <stdio.h>
 #include <uthash.h>
 #include <utlist.h>
 
@@ -181,14 +180,6 @@ const char *index_key(const struct index *index, const json_t *object, size_t n)
 	const struct entry *entry = find_entry(index, object, &id);
 
 	return entry && n < entry->count ? without_namespace(entry->postings[n].bucket->id) : NULL;
-}
-
-void index_stop_unless(bool complete)
-{
-	if (complete)
-		return;
-	log_error("out of memory; stopping");
-	loop_stop();
 }
 
 struct index *index_new(void)

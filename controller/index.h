@@ -22,6 +22,3 @@ int index_collect(const struct index *index, const char *namespace, const char *
 		  const json_t *objects, json_t *found);
 /* Lends the object's nth key, or gives NULL. */
 const char *index_key(const struct index *index, const json_t *object, size_t n);
-
-/* With a gap in an index, plans would go on allowing what they should not. A new start heals it. */
-void index_stop_unless(bool complete);

@@ -3,6 +3,7 @@
 #include "controller/authority.h"
 #include "controller/planner.h"
 #include "controller/pod.h"
+#include "controller/queues.h"
 #include "controller/reception.h"
 #include "lib/clock.h"
 #include "lib/ip.h"
@@ -31,50 +32,11 @@ struct leader {
 	bool done; /* with a step of retiring */
 };
 
-static bool runs_queue(const struct controller *controller, enum queue_id queue)
-{
-	static const bool of_sandbox_api[N_QUEUES] = {
-		[QUEUE_SANDBOXES] = true, [QUEUE_TEMPLATES] = true, [QUEUE_NETWORK_POLICIES] = true,
-		[QUEUE_POOLS] = true,	  [QUEUE_MEMBERS] = true,   [QUEUE_CLAIMS] = true,
-	};
-
-	return controller->leading &&
-	       !(controller->settings->external_api && of_sandbox_api[queue]);
-}
-
-/* A queue that does not run would keep the name of every object that there ever was. */
 static void prune(void *ctx)
 {
-	static const struct {
-		enum queue_id queue;
-		enum cache_id cache;
-	} subjects[] = {
-		{ QUEUE_SANDBOXES, CACHE_SANDBOXES },
-		{ QUEUE_TEMPLATES, CACHE_TEMPLATES },
-		{ QUEUE_NETWORK_POLICIES, CACHE_TEMPLATES },
-		{ QUEUE_POOLS, CACHE_POOLS },
-		{ QUEUE_CLAIMS, CACHE_CLAIMS },
-		{ QUEUE_PROFILES, CACHE_PROFILES },
-		{ QUEUE_SNAPSHOTS, CACHE_SNAPSHOTS },
-		{ QUEUE_POLICIES, CACHE_POLICIES },
-		{ QUEUE_PODS, CACHE_PODS },
-		{ QUEUE_QUARANTINE, CACHE_PODS },
-		{ QUEUE_NODES, CACHE_NODES },
-	};
 	struct leader *leader = ctx;
-	struct controller *controller = leader->controller;
-	json_t *cluster_policies = kube_cache_in(controller->caches[CACHE_CLUSTER_POLICIES], "");
-	const char *name;
-	json_t *policy;
 
-	for (size_t i = 0; i < ARRAY_SIZE(subjects); i++)
-		if (!runs_queue(controller, subjects[i].queue))
-			kube_queue_prune(controller->queues[subjects[i].queue],
-					 controller->caches[subjects[i].cache]);
-	/* They share the queue of the other policies. */
-	if (!controller->leading)
-		json_object_foreach(cluster_policies, name, policy)
-			kube_queue_add(controller->queues[QUEUE_POLICIES], "", name);
+	queues_prune(leader->controller);
 	timer_start(leader->prune, PRUNE_MS);
 }
 
@@ -102,14 +64,9 @@ static void set_leading(struct controller *controller, bool leading)
 		fleet_take_over(controller->fleet);
 		authority_take_over(controller);
 	}
-	/* The leader has tokens minted for every pod, and a follower only for those of its nodes.
-	 */
+	/* The leader has tokens minted for every pod, a follower only for those of its nodes. */
 	planner_mark_all(controller->planner);
-	/* Every replica loads the CAs, so that queue is not the leader's. */
-	for (size_t i = 0; i < N_QUEUES; i++)
-		if (i != QUEUE_AUTHORITIES)
-			(runs_queue(controller, i) ? kube_queue_start
-						   : kube_queue_stop)(controller->queues[i]);
+	queues_review(controller);
 }
 
 static void direct_nodes(struct leader *leader)

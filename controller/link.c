@@ -8,6 +8,7 @@
 #include "controller/link.h"
 
 #include "lib/clock.h"
+#include "lib/json_guard.h"
 #include "lib/listener.h"
 #include "lib/log.h"
 #include "lib/loop.h"
@@ -199,6 +200,7 @@ static int from_stranger(struct peer *peer, const struct message *message, struc
 
 static int on_message(void *ctx, struct message *message, struct error *err)
 {
+	unsigned n_failures = json_failures();
 	struct peer *peer = ctx;
 
 	if (!peer->member)
@@ -209,7 +211,8 @@ static int on_message(void *ctx, struct message *message, struct error *err)
 	else if (!peer->link->handler->message(peer->member, message->type, message->body) &&
 		 message->id)
 		channel_reply_error(peer->channel, message->id, "unknown call");
-	return 0;
+	/* What it said may be lost, and only on a new connection does it say all again. */
+	return json_failures() == n_failures ? 0 : error_oom(err);
 }
 
 static void lose_member(struct peer *peer, const char *cause)

@@ -116,11 +116,41 @@ static bool is_emulating(const json_t *node)
 	return text_equal(kube_label(node, KEY_ACCELERATOR), EMULATED);
 }
 
-static bool lacks_mark(const struct controller *controller, const json_t *pod)
+static bool all_emulate(const struct controller *controller)
 {
-	return pod_needs_plan(pod) &&
-	       !text_equal(kube_annotation(pod, KEY_ACCELERATOR), EMULATED) &&
-	       is_emulating(kube_cache_get(controller->caches[CACHE_NODES], "", pod_node(pod)));
+	json_t *nodes = kube_cache_in(controller->caches[CACHE_NODES], ""), *node;
+	bool any = false;
+	const char *name;
+
+	json_object_foreach(nodes, name, node) {
+		if (kube_label(node, KEY_ACCELERATOR) && !is_emulating(node))
+			return false;
+		any |= is_emulating(node);
+	}
+	return any;
+}
+
+int nodes_mark_new_pod(const struct controller *controller, json_t *pod)
+{
+	if (!pod_has_our_class(pod) || !all_emulate(controller))
+		return 0;
+	return json_object_set_new(json_at(pod, "metadata", "annotations"), KEY_ACCELERATOR,
+				   json_string(EMULATED));
+}
+
+static bool has_mark(const json_t *pod)
+{
+	return text_equal(kube_annotation(pod, KEY_ACCELERATOR), EMULATED);
+}
+
+/* A pod that has started keeps its mark, since its VM stays as it is when its node changes. */
+static bool is_mismarked(const struct controller *controller, const json_t *pod)
+{
+	const json_t *node = kube_cache_get(controller->caches[CACHE_NODES], "", pod_node(pod));
+
+	if (!pod_needs_plan(pod) || !kube_label(node, KEY_ACCELERATOR))
+		return false;
+	return is_emulating(node) ? !has_mark(pod) : has_mark(pod) && !pod_has_started(pod);
 }
 
 int nodes_reconcile_pod(void *ctx, struct kube_work *work)
@@ -129,16 +159,16 @@ int nodes_reconcile_pod(void *ctx, struct kube_work *work)
 	struct kube_cache *pods = controller->caches[CACHE_PODS];
 	const json_t *pod = kube_cache_get(pods, work->namespace, work->name);
 
-	if (work->failure || !lacks_mark(controller, pod))
+	if (work->failure || !is_mismarked(controller, pod))
 		return versions_reconcile_pod(controller, work);
-	return kube_work_patch(
-		work, pods, pod, KUBE_MERGE, NULL,
-		json_pack("{s{s{ss}}}", "metadata", "annotations", KEY_ACCELERATOR, EMULATED));
+	return kube_work_patch(work, pods, pod, KUBE_MERGE, NULL,
+			       json_pack("{s{s{ss?}}}", "metadata", "annotations", KEY_ACCELERATOR,
+					 has_mark(pod) ? NULL : EMULATED));
 }
 
 void nodes_on_pod(struct controller *controller, const json_t *pod)
 {
-	if (lacks_mark(controller, pod))
+	if (is_mismarked(controller, pod))
 		kube_queue_add(controller->queues[QUEUE_PODS], kube_namespace(pod), kube_name(pod));
 }
 

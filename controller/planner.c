@@ -21,14 +21,14 @@
 #include "controller/vault/vault.h"
 #include "lib/clock.h"
 #include "lib/loop.h"
+#include "lib/shortage.h"
 
 #define SPELL_MS 5
-#define RETRY_MS 1000
 
 struct planner {
 	struct controller *controller;
 	json_t *marked; /* pods' names as keys, by namespace, both in order of their turn */
-	struct timer *timer, *retry;
+	struct timer *timer;
 	bool started;
 };
 
@@ -87,12 +87,7 @@ void planner_drop(struct planner *planner, const json_t *pod)
 static void give_up(struct planner *planner, const json_t *pod)
 {
 	planner_drop(planner, pod);
-	timer_start(planner->retry, RETRY_MS);
-}
-
-static void retry(void *planner)
-{
-	planner_mark_all(planner);
+	shortage_unless(false);
 }
 
 static void update(struct planner *planner, const json_t *pod)
@@ -108,7 +103,7 @@ static void update(struct planner *planner, const json_t *pod)
 	    restore_plan_wish(pod, plan) < 0 || profile_plan(controller, pod, plan) < 0 ||
 	    restore_plan(controller, pod, plan) < 0 ||
 	    sandbox_save_plan(controller, pod, plan) < 0 ||
-	    quarantine_plan(controller, pod, plan) < 0 ||
+	    quarantine_plan(controller, pod, plan) < 0 || controller->damaged ||
 	    fleet_assign(controller->fleet, pod_node(pod), plan, findings) < 0)
 		give_up(planner, pod);
 	tracing_after_plan(controller, pod);
@@ -132,9 +127,8 @@ static void take_turn(struct planner *planner)
 	if (!pod_needs_plan(pod) && json_object_size(names))
 		return;
 	json_object_del(planner->marked, namespace);
-	if (json_object_size(names) &&
-	    json_object_set(planner->marked, kube_namespace(pod), names) < 0)
-		timer_start(planner->retry, RETRY_MS);
+	if (json_object_size(names))
+		shortage_unless(json_object_set(planner->marked, kube_namespace(pod), names) == 0);
 	if (!pod_needs_plan(pod))
 		return;
 	update(planner, pod);
@@ -142,15 +136,20 @@ static void take_turn(struct planner *planner)
 	claim_on_plan(planner->controller, pod);
 }
 
+static bool has_work(const struct planner *planner)
+{
+	return json_object_size(planner->marked) && !planner->controller->damaged;
+}
+
 static void work(void *ctx)
 {
 	struct planner *planner = ctx;
 	int64_t until_ms = clock_monotonic_ms() + SPELL_MS;
 
-	while (json_object_size(planner->marked) && clock_monotonic_ms() < until_ms)
+	while (has_work(planner) && clock_monotonic_ms() < until_ms)
 		take_turn(planner);
 	/* With no delay, libuv would run this again before it polls. */
-	if (json_object_size(planner->marked))
+	if (has_work(planner))
 		timer_start(planner->timer, 1);
 }
 
@@ -193,14 +192,15 @@ bool planner_is_marked(const struct planner *planner, const json_t *pod)
 
 void planner_flush_pod(struct planner *planner, const json_t *pod)
 {
-	if (json_object_del(json_at(planner->marked, kube_namespace(pod)), kube_name(pod)) == 0 &&
+	if (!planner->controller->damaged &&
+	    json_object_del(json_at(planner->marked, kube_namespace(pod)), kube_name(pod)) == 0 &&
 	    pod_needs_plan(pod))
 		update(planner, pod);
 }
 
 void planner_flush(struct planner *planner)
 {
-	while (json_object_size(planner->marked))
+	while (has_work(planner))
 		take_turn(planner);
 }
 
@@ -219,9 +219,8 @@ struct planner *planner_new(struct controller *controller)
 		return NULL;
 	*planner = (struct planner){ .controller = controller,
 				     .marked = json_object(),
-				     .timer = timer_new(work, planner),
-				     .retry = timer_new(retry, planner) };
-	if (planner->marked && planner->timer && planner->retry)
+				     .timer = timer_new(work, planner) };
+	if (planner->marked && planner->timer)
 		return planner;
 	planner_free(planner);
 	return NULL;
@@ -233,6 +232,5 @@ void planner_free(struct planner *planner)
 		return;
 	json_decref(planner->marked);
 	timer_free(planner->timer);
-	timer_free(planner->retry);
 	free(planner);
 }

@@ -13,7 +13,7 @@ void planner_free(struct planner *planner);
 
 /* Compiles every plan before it returns. Marks before this are ignored. */
 void planner_start(struct planner *planner);
-/* Compiles the marked ones before it returns. */
+/* Compiles the marked ones before it returns, unless the controller is damaged. */
 void planner_flush(struct planner *planner);
 /* The same for one pod, out of turn. */
 void planner_flush_pod(struct planner *planner, const json_t *pod);

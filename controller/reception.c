@@ -76,7 +76,7 @@ static void check(void *ctx)
 	struct controller *controller = visitor->reception->controller;
 	int64_t now_ms = clock_monotonic_ms();
 
-	if (!controller_is_synced(controller) || !has_caught_up(visitor, now_ms) ||
+	if (!controller_is_sound(controller) || !has_caught_up(visitor, now_ms) ||
 	    (visitor->reception->move && now_ms < visitor->since_ms + MOVE_MS)) {
 		timer_start(visitor->check, POLL_MS);
 		return;

@@ -11,6 +11,7 @@
 #include "controller/pod.h"
 #include "controller/triggers_state.h"
 #include "lib/loop.h"
+#include "lib/shortage.h"
 
 static json_t *pods_in(const struct controller *controller, const char *namespace)
 {
@@ -30,7 +31,7 @@ static size_t mark_selected(struct controller *controller, const json_t *policy)
 	const json_t *pod;
 	const char *name;
 
-	index_stop_unless(pods);
+	shortage_unless(pods);
 	json_object_foreach(pods, name, pod)
 		if (binding_selects(controller, policy, pod))
 			planner_mark(controller->planner, pod);
@@ -44,7 +45,7 @@ static size_t mark_targets(struct controller *controller, const json_t *policy)
 	const json_t *pod;
 	const char *name;
 
-	index_stop_unless(pods);
+	shortage_unless(pods);
 	json_object_foreach(pods, name, pod)
 		if (policy_targets(policy, pod))
 			planner_mark(controller->planner, pod);
@@ -128,8 +129,8 @@ static void follow_policies(struct controller *controller, struct standing old, 
 	const char *name;
 	size_t seen = 0;
 
-	index_stop_unless(add_near(controller, old, near) == 0 &&
-			  add_near(controller, new, near) == 0);
+	shortage_unless(add_near(controller, old, near) == 0 &&
+			add_near(controller, new, near) == 0);
 	json_object_foreach(near, name, policy) {
 		bool was_selected = is_selected(policy, old), selected = is_selected(policy, new);
 
@@ -149,8 +150,8 @@ static void follow_policies(struct controller *controller, struct standing old, 
 static void enrol(struct controller *controller, const json_t *pod)
 {
 	if (json_at(controller->triggers->rostered, kube_namespace(pod)))
-		index_stop_unless(roster_put_pod(controller->triggers->roster, pod,
-						 binding_claim(controller, pod)) == 0);
+		shortage_unless(roster_put_pod(controller->triggers->roster, pod,
+					       binding_claim(controller, pod)) == 0);
 }
 
 void triggers_on_pod(void *ctx, const json_t *old, const json_t *new)
@@ -198,11 +199,11 @@ static void enrol_policy(struct controller *controller, const json_t *policy)
 	json_t *pods = pods_in(controller, kube_namespace(policy)), *pod;
 	const char *name;
 
-	index_stop_unless(roster_put_policy(triggers->roster, policy) == 0);
+	shortage_unless(roster_put_policy(triggers->roster, policy) == 0);
 	if (json_at(triggers->rostered, kube_namespace(policy)))
 		return;
-	index_stop_unless(
-		json_object_set(triggers->rostered, kube_namespace(policy), json_true()) == 0);
+	shortage_unless(json_object_set(triggers->rostered, kube_namespace(policy), json_true()) ==
+			0);
 	json_object_foreach(pods, name, pod)
 		enrol(controller, pod);
 }
@@ -272,9 +273,30 @@ void triggers_on_secret(void *ctx, const char *namespace, const char *secret)
 	const char *name;
 	size_t seen = 0;
 
-	index_stop_unless(policies);
+	shortage_unless(policies);
 	json_object_foreach(policies, name, policy)
 		triggers_refresh(controller, policy, &seen);
+}
+
+void triggers_repair(struct controller *controller)
+{
+	json_t *cluster_policies = kube_cache_in(controller->caches[CACHE_CLUSTER_POLICIES], "");
+	const char *namespace, *name;
+	json_t *objects, *each;
+
+	json_object_clear(controller->triggers->rostered);
+	json_object_foreach(cluster_policies, name, each)
+		triggers_follow_users(controller->triggers, NULL, each);
+	json_object_foreach(kube_cache_all(controller->caches[CACHE_POLICIES]), namespace,
+			    objects) {
+		json_object_foreach(objects, name, each) {
+			triggers_follow_users(controller->triggers, NULL, each);
+			enrol_policy(controller, each);
+		}
+	}
+	json_object_foreach(kube_cache_all(controller->caches[CACHE_SLICES]), namespace, objects)
+		json_object_foreach(objects, name, each)
+			triggers_on_slice(controller, each, each);
 }
 
 const struct roster *triggers_roster(const struct triggers *triggers)

@@ -18,6 +18,9 @@ void triggers_on_secret(void *ctx, const char *namespace, const char *secret);
 /* For when binding_claim() of the pod, or that claim's labels, may have changed. */
 void triggers_on_claim(struct controller *controller, const json_t *pod, const json_t *old_claim);
 
+/* Enters all that the caches hold in the indexes again (repair.h). */
+void triggers_repair(struct controller *controller);
+
 /* The fields of struct world with these names. */
 const struct roster *triggers_roster(const struct triggers *triggers);
 const json_t *triggers_slices(const struct triggers *triggers);

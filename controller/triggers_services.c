@@ -8,6 +8,7 @@
 #include "lib/clock.h"
 #include "lib/ip.h"
 #include "lib/loop.h"
+#include "lib/shortage.h"
 
 /* A pod leaves its EndpointSlice a moment after it has gone, which must not close its Service. */
 #define DEPARTURE_MS 5000
@@ -28,7 +29,7 @@ static int put(json_t *index, const char *const *keys, json_t *value)
 
 static void store(json_t *index, const char *const *keys, const json_t *value)
 {
-	index_stop_unless(put(index, keys, (json_t *)value) == 0);
+	shortage_unless(put(index, keys, (json_t *)value) == 0);
 }
 
 static void refresh_users(struct controller *controller, const char *namespace, const char *service)
@@ -61,9 +62,9 @@ static void refresh_address(struct controller *controller, const char *namespace
 	const json_t *slice;
 	const char *name;
 
-	index_stop_unless(index_collect(controller->triggers->endpoints, namespace, address,
-					kube_cache_in(controller->caches[CACHE_SLICES], namespace),
-					slices) == 0);
+	shortage_unless(index_collect(controller->triggers->endpoints, namespace, address,
+				      kube_cache_in(controller->caches[CACHE_SLICES], namespace),
+				      slices) == 0);
 	json_object_foreach(slices, name, slice)
 		refresh_users(controller, namespace, json_text(slice, "service"));
 }
@@ -161,7 +162,7 @@ static void index_endpoints(struct triggers *triggers, const json_t *old, const 
 	json_array_foreach(json_at(new, "addresses"), i, text)
 		if (ip_parse(json_string_value(text), &address) == 0)
 			strv_add(&addresses, "%s", IP_TEXT(address));
-	index_stop_unless(index_put(triggers->endpoints, new ?: old, &addresses) == 0);
+	shortage_unless(index_put(triggers->endpoints, new ?: old, &addresses) == 0);
 }
 
 void triggers_on_slice(void *ctx, const json_t *old, const json_t *new)

@@ -1,6 +1,7 @@
 #include "lib/json_guard.h"
 
 #include "lib/json.h"
+#include "lib/shortage.h"
 
 /* What the parser's buffer for a token first grows to, which is enough for any number. */
 #define TOKEN_SIZE 32
@@ -34,6 +35,7 @@ static void *allocate(size_t size)
 	if (memory)
 		return memory;
 	n_failures++;
+	shortage_unless(false);
 	return size == TOKEN_SIZE ? take_ptr(&parse.spare) : NULL;
 }
 

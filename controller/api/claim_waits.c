@@ -1,5 +1,6 @@
 #include "controller/api/claim_waits.h"
 
+#include "lib/shortage.h"
 #include "lib/text.h"
 
 struct waits {
@@ -52,6 +53,7 @@ void waits_wake(struct waits *waits, enum awaited what, const char *namespace, c
 	auto_free char *key =
 		json_object_size(waits->by_key) ? key_of(what, namespace, name) : NULL;
 
+	shortage_unless(key || json_object_size(waits->by_key) == 0);
 	while (key && json_at(waits->by_key, key)) {
 		const char *claim =
 			json_object_iter_key(json_object_iter(json_at(waits->by_key, key)));

@@ -11,6 +11,7 @@
 #include "controller/pod.h"
 #include "lib/kube/value.h"
 #include "lib/names.h"
+#include "lib/shortage.h"
 #include "lib/upstream_proxy.h"
 
 #define SUFFIX "-network-policy"
@@ -258,9 +259,9 @@ static void review_hash(struct controller *controller, const char *namespace, co
 
 	if (!hash)
 		return;
-	index_stop_unless(index_collect(controller->templates_by_hash, namespace, hash,
-					all_in(controller, CACHE_TEMPLATES, namespace),
-					templates) == 0);
+	shortage_unless(index_collect(controller->templates_by_hash, namespace, hash,
+				      all_in(controller, CACHE_TEMPLATES, namespace),
+				      templates) == 0);
 	json_object_foreach(templates, name, template)
 		review_after(controller, template, delay_ms);
 }
@@ -297,7 +298,7 @@ static void on_template(struct controller *controller, const json_t *old, const 
 		kube_queue_add(controller->queues[QUEUE_NETWORK_POLICIES], kube_namespace(new),
 			       kube_name(new));
 	}
-	index_stop_unless(index_put(controller->templates_by_hash, template, &keys) == 0);
+	shortage_unless(index_put(controller->templates_by_hash, template, &keys) == 0);
 	if (!old || !new)
 		review_hash(controller, kube_namespace(template), hash, GATHER_MS);
 }
@@ -335,6 +336,16 @@ static void on_network_policy(struct controller *controller, const json_t *old, 
 	if (template)
 		kube_queue_add(controller->queues[QUEUE_NETWORK_POLICIES], namespace,
 			       kube_name(template));
+}
+
+void network_policy_repair(struct controller *controller)
+{
+	json_t *all = kube_cache_all(controller->caches[CACHE_TEMPLATES]), *templates, *each;
+	const char *namespace, *name;
+
+	json_object_foreach(all, namespace, templates)
+		json_object_foreach(templates, name, each)
+			on_template(controller, each, each);
 }
 
 void network_policy_observe(struct controller *controller, enum cache_id cache, const json_t *old,

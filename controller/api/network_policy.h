@@ -9,5 +9,7 @@ observer_fn network_policy_observe;
 
 /* For when what the policies of a namespace allow may have changed. "" stands for all. */
 void network_policy_review(struct controller *controller, const char *namespace);
+/* Files every template again (repair.h). */
+void network_policy_repair(struct controller *controller);
 /* For when the pod's plan has been compiled or withdrawn. */
 void network_policy_on_plan(struct controller *controller, const json_t *pod);

@@ -98,6 +98,12 @@ static void state_free(struct controller *controller, struct pool_state *state)
 	free(state);
 }
 
+void pools_repair(struct controller *controller)
+{
+	for (struct pool_state *state = controller->pools; state; state = state->hh.next)
+		state->must_review = true;
+}
+
 void pools_free(struct controller *controller)
 {
 	struct pool_state *state, *next;
@@ -178,6 +184,9 @@ static void review_all(struct controller *controller, struct pool_state *state, 
 			enter(controller, state, pool, sandbox);
 	/* What the old template was refused for may be mended. */
 	DL_FOREACH(state->roster.lists[STANDING_ORDERED], member)
+		add_member_key(controller, pool, member->name);
+	/* A shortage may have cost these their keys. */
+	DL_FOREACH(state->roster.lists[STANDING_DISMISSED], member)
 		add_member_key(controller, pool, member->name);
 }
 

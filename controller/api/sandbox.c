@@ -5,6 +5,7 @@
 #include "controller/api/sandbox_objects.h"
 #include "controller/api/sandbox_status.h"
 #include "controller/api/volume_claims.h"
+#include "controller/nodes.h"
 #include "controller/pod.h"
 #include "lib/clock.h"
 #include "lib/names.h"
@@ -156,6 +157,8 @@ static int make_pod(struct pass *pass)
 	if (sandbox_pod(view->sandbox, settings, &pod, &err) < 0 ||
 	    sandbox_origin_apply(&view->origin, pod, &err) < 0)
 		return blocked(pass, &err);
+	if (nodes_mark_new_pod(pass->controller, pod) < 0)
+		return -ENOMEM;
 	return kube_work_create(pass->work, pass->controller->caches[CACHE_PODS], take_ptr(&pod));
 }
 
@@ -214,6 +217,10 @@ static int report(struct pass *pass)
 		&pass->view, pass->controller->settings->cluster_domain, pass->now_ms);
 	int64_t patience_ms = sandbox_status_patience_ms(&pass->view, status, pass->now_ms);
 
+	/* In a burst, the others' pods come before this one's first status. */
+	if (pass->work->wrote && !pass->view.error && !json_at(pass->view.sandbox, "status") &&
+	    kube_work_yield(pass->work))
+		return 0;
 	if (patience_ms > 0) {
 		wake_in(pass, patience_ms);
 		return 0;

@@ -51,7 +51,8 @@ json_t *sandbox_child_metadata(const json_t *sandbox, const char *name)
 			 owner_references(sandbox));
 }
 
-const char *sandbox_controller_kind(const json_t *sandbox)
+/* The kind, pool or claim, that controls the Sandbox, or NULL. */
+static const char *controller_kind(const json_t *sandbox)
 {
 	struct kube_owner owner = kube_controller(sandbox);
 
@@ -60,7 +61,7 @@ const char *sandbox_controller_kind(const json_t *sandbox)
 
 bool sandbox_is_in_pool(const json_t *sandbox)
 {
-	return text_equal(sandbox_controller_kind(sandbox), "SandboxWarmPool");
+	return text_equal(controller_kind(sandbox), "SandboxWarmPool");
 }
 
 /* Services and NetworkPolicies select by these, so a template must not be able to set them. */
@@ -157,9 +158,8 @@ static json_t *pod_marks(const json_t *sandbox)
 	    propagate(marks, sandbox, "annotations", ANNOTATION_ANNOTATIONS) < 0 ||
 	    set_text(labels, LABEL_CREATED_BY, creator(sandbox)) < 0)
 		return NULL;
-	if (sandbox_controller_kind(sandbox) &&
-	    set_text(labels, LABEL_TEMPLATE_REF_HASH,
-		     kube_label(sandbox, LABEL_TEMPLATE_REF_HASH)) < 0)
+	if (controller_kind(sandbox) && set_text(labels, LABEL_TEMPLATE_REF_HASH,
+						 kube_label(sandbox, LABEL_TEMPLATE_REF_HASH)) < 0)
 		return NULL;
 	if (sandbox_is_in_pool(sandbox) &&
 	    set_text(labels, LABEL_POOL, kube_label(sandbox, LABEL_POOL)) < 0)

@@ -12,8 +12,6 @@ json_t *sandbox_pod_patch(const json_t *sandbox, const json_t *pod);
 /* Whether two versions of a Sandbox give the pod different labels of its author's. */
 bool sandbox_labels_differ(const json_t *old, const json_t *new);
 
-/* The kind, pool or claim, that controls the Sandbox, or NULL. */
-const char *sandbox_controller_kind(const json_t *sandbox);
 bool sandbox_is_in_pool(const json_t *sandbox);
 
 /* Whether an object is a Sandbox's, or has a label by which one may adopt it. */

@@ -10,6 +10,7 @@
 #include "controller/triggers.h"
 #include "lib/clock.h"
 #include "lib/names.h"
+#include "lib/shortage.h"
 #include "lib/text.h"
 
 /* Long enough for a healthy node to answer, so that the condition does not flicker. */
@@ -361,7 +362,7 @@ void enforcement_on_plan(struct controller *controller, const json_t *pod)
 	if (fleet_is_inherited(controller->fleet, kube_uid(pod)))
 		strv_add(&names, INHERITED);
 	review_parts(controller, pod);
-	index_stop_unless(index_put(controller->enforcement->parts, pod, &names) == 0);
+	shortage_unless(index_put(controller->enforcement->parts, pod, &names) == 0);
 	review_parts(controller, pod);
 	review_all_in(controller, "");
 }

@@ -34,8 +34,10 @@ int idna_parse_pattern(struct span text, char ret[HOSTNAME_SIZE], struct error *
 	if (text_print(name, sizeof(name), "%.*s", SPAN_ARG(text)) < 0)
 		return error_msg(err, EINVAL, "a host name is at most 253 bytes long");
 	suffix = text_after(name, "*.");
+	errno = 0;
 	r = idn2_to_ascii_8z(suffix ?: name, &ascii, IDN2_NFC_INPUT | IDN2_NONTRANSITIONAL);
-	if (r == IDN2_MALLOC)
+	/* Some of its steps report a lack of memory as a fault of the name. */
+	if (r == IDN2_MALLOC || (r != IDN2_OK && errno == ENOMEM))
 		return error_oom(err);
 	if (r != IDN2_OK) {
 		text_escape(name, HOSTNAME_SIZE / 2, text);

@@ -203,7 +203,7 @@ int rule_set_ports(json_t *rule, const json_t *ports)
 		       ?: set_protocol(rule, "udpPorts", "UDP", ports);
 }
 
-int rule_set_all_ports(json_t *rule)
+static int set_all_ports(json_t *rule)
 {
 	json_t *all =
 		json_pack("{s[[ii]] s[[ii]]}", "ports", 1, UINT16_MAX, "udpPorts", 1, UINT16_MAX);
@@ -233,7 +233,7 @@ static int set_default_ports(json_t *rule, enum rule_list list)
 	int r;
 
 	if (list == RULE_DENY || (list == RULE_CEILING && services)) {
-		r = rule_set_all_ports(rule);
+		r = set_all_ports(rule);
 		if (json_at(rule, "http"))
 			json_object_del(rule, "udpPorts");
 		return r;
@@ -340,7 +340,7 @@ json_t *rule_audit_pair(const char *policy_id)
 	json_array_foreach(rules, i, rule)
 		if (json_object_update_new(rule, json_pack("{ss+ sb}", "id", policy_id, ":mode",
 							   "audit", true)) < 0 ||
-		    rule_set_all_ports(rule) < 0)
+		    set_all_ports(rule) < 0)
 			return NULL;
 	return take_ptr(&rules);
 }

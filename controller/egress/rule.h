@@ -50,7 +50,6 @@ json_t *rule_range_of(struct ip_addr address);
 bool rule_ports_overlap(const json_t *a, const json_t *b);
 /* Sets the ports from a list of {port, endPort, protocol}, skipping what is not TCP or UDP. */
 int rule_set_ports(json_t *rule, const json_t *ports);
-int rule_set_all_ports(json_t *rule);
 /* Adds the ports of another. */
 int rule_add_ports(json_t *rule, const json_t *from);
 

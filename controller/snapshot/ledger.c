@@ -90,6 +90,27 @@ int ledger_follow(struct ledger *ledger, const json_t *old, const json_t *new)
 	return ledger_retract(ledger, old) ?: count(ledger, old, -1) ?: count(ledger, new, 1);
 }
 
+int ledger_recount(struct ledger *ledger, json_t *snapshots)
+{
+	const char *namespace, *name;
+	json_t *siblings, *each;
+
+	json_object_clear(ledger->stored);
+	json_object_clear(ledger->reserved);
+	json_object_clear(ledger->captures);
+	json_object_clear(ledger->holders);
+	json_object_foreach(snapshots, namespace, siblings) {
+		json_object_foreach(siblings, name, each) {
+			const json_t *promise = json_at(ledger->promises, kube_uid(each));
+
+			if (count(ledger, each, 1) < 0 ||
+			    (promise && count_order(ledger, each, promise, 1) < 0))
+				return -ENOMEM;
+		}
+	}
+	return 0;
+}
+
 struct ledger_usage ledger_usage(const struct ledger *ledger, const char *namespace)
 {
 	return (struct ledger_usage){ json_int(ledger->stored, namespace),

@@ -22,6 +22,9 @@ int ledger_promise(struct ledger *ledger, const json_t *snapshot, const json_t *
 /* For a snapshot whose binding is about to be thought over again. */
 int ledger_retract(struct ledger *ledger, const json_t *snapshot);
 
+/* After any of those has failed. Takes all snapshots by namespace and name, and keeps promises. */
+int ledger_recount(struct ledger *ledger, json_t *snapshots);
+
 struct ledger_usage ledger_usage(const struct ledger *ledger, const char *namespace);
 /* The namespace and name of another object that has this one's id, as a pair; or NULL. */
 const json_t *ledger_rival(const struct ledger *ledger, const json_t *snapshot);

@@ -8,6 +8,9 @@ kube_reconcile_fn snapshot_reconcile;
 /* In watch.c. */
 
 observer_fn snapshot_observe;
+/* Counts, files and orders every snapshot again (repair.h). */
+void snapshot_repair(struct controller *controller);
+
 /* A Sandbox's snapshots by name, saves included. NULL if out of memory. */
 json_t *snapshots_of(const struct controller *controller, const char *namespace,
 		     const char *sandbox);

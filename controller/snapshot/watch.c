@@ -10,6 +10,7 @@
 #include "controller/snapshot/restore.h"
 #include "controller/snapshot/status.h"
 #include "lib/names.h"
+#include "lib/shortage.h"
 
 /* In the index. The other keys are Sandboxes' names, which this cannot be. */
 #define KEY_WAITING "(waiting)"
@@ -48,7 +49,7 @@ static void wake_filed(struct controller *controller, const char *namespace, con
 	if (!key || !kube_cache_in(controller->caches[CACHE_SNAPSHOTS], namespace))
 		return;
 	found = filed_under(controller, namespace, key);
-	index_stop_unless(found);
+	shortage_unless(found);
 	json_object_foreach(found, name, snapshot)
 		if (snapshot_stage(snapshot) == SNAPSHOT_WAITING)
 			snapshot_on_report(controller, namespace, name);
@@ -203,9 +204,9 @@ static void on_snapshot(struct controller *controller, const json_t *old, const 
 {
 	const char *namespace = kube_namespace(new ?: old);
 
-	index_stop_unless(ledger_follow(controller->ledger, old, new) == 0 &&
-			  file(controller, old, new) == 0 &&
-			  follow_order(controller, old, new) == 0);
+	shortage_unless(ledger_follow(controller->ledger, old, new) == 0);
+	shortage_unless(file(controller, old, new) == 0);
+	shortage_unless(follow_order(controller, old, new) == 0);
 	if (new)
 		snapshot_on_report(controller, namespace, kube_name(new));
 	if (!controller_is_synced(controller))
@@ -217,6 +218,18 @@ static void on_snapshot(struct controller *controller, const json_t *old, const 
 	if (frees_room(old, new))
 		wake_filed(controller, namespace, KEY_WAITING);
 	review_users(controller, old, new);
+}
+
+void snapshot_repair(struct controller *controller)
+{
+	json_t *all = kube_cache_all(controller->caches[CACHE_SNAPSHOTS]), *snapshots, *each;
+	const char *namespace, *name;
+
+	shortage_unless(ledger_recount(controller->ledger, all) == 0);
+	json_object_foreach(all, namespace, snapshots)
+		json_object_foreach(snapshots, name, each)
+			shortage_unless(file(controller, NULL, each) == 0 &&
+					follow_order(controller, NULL, each) == 0);
 }
 
 static bool same_label(const json_t *old, const json_t *new, const char *key)

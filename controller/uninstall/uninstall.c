@@ -7,6 +7,7 @@
  */
 #include "controller/uninstall/uninstall.h"
 
+#include "controller/queues.h"
 #include "controller/runtime_class.h"
 #include "controller/uninstall/survey.h"
 #include "lib/clock.h"
@@ -77,16 +78,6 @@ static enum uninstall_stage stage_of(const struct uninstall *uninstall)
 		       : UNINSTALL_CLOSING;
 }
 
-static void wake_all(struct controller *controller, enum cache_id cache, enum queue_id queue)
-{
-	json_t *all = kube_cache_all(controller->caches[cache]), *objects, *object;
-	const char *namespace, *name;
-
-	json_object_foreach(all, namespace, objects)
-		json_object_foreach(objects, name, object)
-			kube_queue_add(controller->queues[queue], namespace, name);
-}
-
 static void review(struct uninstall *uninstall)
 {
 	struct controller *controller = uninstall->controller;
@@ -98,11 +89,11 @@ static void review(struct uninstall *uninstall)
 	uninstall->stage = stage;
 	uninstall->settled_ms = 0;
 	kube_queue_add(controller->queues[QUEUE_RUNTIME_CLASS], "", RUNTIME_CLASS);
-	wake_all(controller, CACHE_NODES, QUEUE_NODES);
-	wake_all(controller, CACHE_SNAPSHOTS, QUEUE_SNAPSHOTS);
+	queues_add_all(controller, CACHE_NODES, QUEUE_NODES);
+	queues_add_all(controller, CACHE_SNAPSHOTS, QUEUE_SNAPSHOTS);
 	/* Those that were refused a pod meanwhile need not wait out their backoff. */
 	if (stage == UNINSTALL_NONE)
-		wake_all(controller, CACHE_SANDBOXES, QUEUE_SANDBOXES);
+		queues_add_all(controller, CACHE_SANDBOXES, QUEUE_SANDBOXES);
 }
 
 int uninstall_trim(json_t *kept, const json_t *whole)

@@ -2,12 +2,12 @@
 #include "controller/usage/accounts.h"
 
 #include "controller/api/lineage.h"
-#include "controller/index.h"
 #include "controller/pod.h"
 #include "controller/snapshot/snapshot.h"
 #include "controller/usage/subject.h"
 #include "lib/loop.h"
 #include "lib/names.h"
+#include "lib/shortage.h"
 #include "lib/text.h"
 #include "lib/usage.h"
 
@@ -41,7 +41,7 @@ static void note(struct accounts *accounts, json_t *set, const char *kind, const
 	char key[KEY_SIZE];
 
 	text_print(key, sizeof(key), "%s/%s/%s", kind, kube_namespace(object), kube_name(object));
-	index_stop_unless(json_object_set(set, key, json_true()) == 0);
+	shortage_unless(json_object_set(set, key, json_true()) == 0);
 	if (!timer_running(accounts->timer))
 		timer_start(accounts->timer, DELAY_MS);
 }
@@ -105,11 +105,17 @@ static void send_batch(struct accounts *accounts, struct channel *channel)
 	bool whole;
 	void *first;
 
-	while (json_object_size(items) < BATCH && (first = json_object_iter(accounts->holdings))) {
+	while (items && json_object_size(items) < BATCH &&
+	       (first = json_object_iter(accounts->holdings))) {
 		const char *key = json_object_iter_key(first);
 
-		index_stop_unless(json_object_set_new(items, key, item_for(accounts, key)) == 0);
+		shortage_unless(json_object_set_new(items, key, item_for(accounts, key)) == 0);
 		json_object_del(accounts->holdings, key);
+	}
+	/* An item that could not be made would strike its object from the books. */
+	if (accounts->controller->damaged) {
+		json_decref(items);
+		return;
 	}
 	whole = accounts->listing && json_object_size(accounts->holdings) == 0;
 	accounts->listing &= !whole;
@@ -120,7 +126,8 @@ static void send_batch(struct accounts *accounts, struct channel *channel)
 
 static bool has_holdings_to_send(const struct accounts *accounts)
 {
-	return accounts->listing || json_object_size(accounts->holdings);
+	return !accounts->controller->damaged &&
+	       (accounts->listing || json_object_size(accounts->holdings));
 }
 
 static void send_noted(void *ctx)
@@ -196,15 +203,19 @@ static void choose_keeper(struct accounts *accounts)
 	auto_free char *former = NULL;
 	const json_t *oldest = NULL;
 	const char *name;
+	char *chosen;
 
 	json_object_foreach(nodes, name, node)
 		if (runs_sunaba(node) && (!oldest || is_older(node, oldest)))
 			oldest = node;
 	if (text_equal(kube_name(oldest), accounts->keeper))
 		return;
+	chosen = strdup(kube_name(oldest));
+	shortage_unless(chosen);
+	if (!chosen)
+		return;
 	former = accounts->keeper;
-	accounts->keeper = strdup(kube_name(oldest));
-	index_stop_unless(accounts->keeper);
+	accounts->keeper = chosen;
 	tell_part(accounts, former);
 	tell_part(accounts, accounts->keeper);
 }
@@ -216,6 +227,21 @@ void accounts_on_metered(void *ctx, const char *node)
 	if (!accounts->keeper)
 		choose_keeper(accounts);
 	tell_part(accounts, node);
+}
+
+void accounts_repair(struct accounts *accounts)
+{
+	json_t *all = kube_cache_all(accounts->controller->caches[CACHE_PODS]), *pods, *pod;
+	const char *namespace, *name;
+
+	if (!controller_is_synced(accounts->controller))
+		return;
+	choose_keeper(accounts);
+	tell_part(accounts, accounts->keeper);
+	json_object_foreach(all, namespace, pods)
+		json_object_foreach(pods, name, pod)
+			if (pod_needs_plan(pod))
+				note(accounts, accounts->pods, "pod", pod);
 }
 
 /* ---- Following changes ---- */

@@ -11,6 +11,8 @@ struct accounts *accounts_new(struct controller *controller);
 void accounts_free(struct accounts *accounts);
 
 observer_fn accounts_observe;
+/* Tells the nodes everything again (repair.h). */
+void accounts_repair(struct accounts *accounts);
 
 /* For the fleet's handler, with the controller as their context. */
 json_t *accounts_usage_of(void *ctx, const char *namespace, const char *pod);

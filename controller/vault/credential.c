@@ -260,6 +260,8 @@ static int parse_endpoint(const char *url, json_t **ret, struct error *err)
 	    (text_to_uint(port_text, UINT16_MAX, &port) < 0 || port == 0))
 		return error_msg(err, EINVAL, "must have a host name, and a port from 1 to 65535");
 	r = idna_parse_pattern(name, host, NULL);
+	if (r == -ENOMEM)
+		return error_oom(err);
 	if (r < 0 || *host == '*')
 		return error_msg(
 			err, EINVAL,

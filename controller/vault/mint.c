@@ -402,7 +402,8 @@ int mint_get(const struct mint *mint, const char *namespace, const json_t *order
 		return 0;
 	}
 	if (token && token->n_failures)
-		return error_msg(err, token->failure.code, "%s", token->failure.message);
+		return error_msg(err, token->failure.code == ENOMEM ? EIO : token->failure.code,
+				 "%s", token->failure.message);
 	return error_msg(err, EINPROGRESS, "its token is being minted");
 }
 

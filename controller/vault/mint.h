@@ -32,7 +32,7 @@ void mint_release(struct mint *mint, const char *pod_uid);
 
 /*
  * Lends the token (mint_reply.h), and tells which address it came from. Fails with -EINPROGRESS
- * until the first try has ended.
+ * until the first try has ended, and with -ENOMEM only if this very call found none.
  */
 int mint_get(const struct mint *mint, const char *namespace, const json_t *order,
 	     json_t **ret_token, struct ip_addr *ret_address, struct error *err);

@@ -200,14 +200,18 @@ json_t *vault_resolve(struct vault *vault, const json_t *rule, const json_t *pod
 	json_t *form = json_at(rule, "credential", "form");
 	auto_json json_t *whole = json_copy(form);
 	struct error err;
+	int r;
 
 	if (!json_at(whole, "name"))
 		json_object_set_new(whole, "name",
 				    json_sprintf("ServiceAccount/%s", account_of(pod)));
 	if (!json_at(whole, "name"))
 		return NULL;
-	if (fill(vault, rule, pod, whole, &err) == 0)
+	r = fill(vault, rule, pod, whole, &err);
+	if (r == 0)
 		return fill_more(whole) < 0 ? NULL : take_ptr(&whole);
+	if (r == -ENOMEM)
+		return NULL;
 	return json_pack("{sO sO sO* sO* so}", "name", json_at(whole, "name"), "kind",
 			 json_at(form, "kind"), "field", json_at(form, "field"), "more",
 			 json_at(form, "more"), "unavailable",

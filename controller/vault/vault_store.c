@@ -1,6 +1,7 @@
 #include "controller/vault/vault_store.h"
 
 #include "controller/egress/idna.h"
+#include "lib/kube/kinds.h"
 #include "lib/names.h"
 #include "lib/text.h"
 
@@ -28,9 +29,9 @@ struct vault_store {
 
 DEFINE_CLEANUP(struct vault_store *, vault_store_free)
 
-static const struct kube_resource resources[N_VAULT_KINDS] = {
-	[VAULT_SECRET] = { "v1", "Secret", "secrets" },
-	[VAULT_ACCOUNT] = { "v1", "ServiceAccount", "serviceaccounts" },
+static const struct kube_resource *const resources[N_VAULT_KINDS] = {
+	[VAULT_SECRET] = &kube_secrets,
+	[VAULT_ACCOUNT] = &kube_service_accounts,
 };
 
 static bool next_entry(const char **list, struct span *ret)
@@ -132,14 +133,14 @@ int vault_store_check(const struct vault_store *store, enum vault_kind kind, con
 	if (kube_cache_is_forbidden(scope->caches[kind]))
 		return error_msg(err, EACCES,
 				 "the controller has no right to list %ss in namespace %s",
-				 resources[kind].kind, namespace);
+				 resources[kind]->kind, namespace);
 	return 0;
 }
 
 int vault_store_get(const struct vault_store *store, enum vault_kind kind, const char *namespace,
 		    const char *name, const json_t *hosts, const json_t **ret, struct error *err)
 {
-	const char *noun = resources[kind].kind;
+	const char *noun = resources[kind]->kind;
 	const json_t *object;
 	int r = vault_store_check(store, kind, namespace, err);
 
@@ -213,7 +214,7 @@ static int watch_scope(struct scope *scope, struct kube_client *client)
 {
 	for (size_t kind = 0; kind < N_VAULT_KINDS; kind++) {
 		scope->specs[kind] = (struct kube_cache_spec){
-			.resource = &resources[kind],
+			.resource = resources[kind],
 			.namespace = scope->namespace,
 			.selector = "labelSelector=" LABEL_CREDENTIAL "%3Dtrue",
 			.trim = trim,

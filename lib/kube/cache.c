@@ -1,5 +1,6 @@
 #include "lib/kube/cache_private.h"
 
+#include "lib/json_guard.h"
 #include "lib/kube/share.h"
 #include "lib/loop.h"
 #include "lib/text.h"
@@ -43,6 +44,32 @@ static bool owner_key(char key[KUBE_PATH_SIZE], const char *namespace, const cha
 	return uid && text_print(key, KUBE_PATH_SIZE, "%s/%s", namespace, uid) >= 0;
 }
 
+/* On failure nothing has changed. Replacing an object cannot fail. */
+static int put(json_t *table, const char *group, json_t *object)
+{
+	json_t *siblings = child(table, group);
+	void *at = json_object_iter_at(siblings, kube_name(object));
+
+	if (at ? json_object_iter_set(siblings, at, object) == 0
+	       : json_object_set(siblings, kube_name(object), object) == 0)
+		return 0;
+	if (json_object_size(siblings) == 0)
+		json_object_del(table, group);
+	return -ENOMEM;
+}
+
+/* Only if that very version is there. */
+static void take_out(json_t *table, const char *group, const json_t *object)
+{
+	json_t *siblings = json_at(table, group);
+
+	if (json_at(siblings, kube_name(object)) != object)
+		return;
+	json_object_del(siblings, kube_name(object));
+	if (json_object_size(siblings) == 0)
+		json_object_del(table, group);
+}
+
 static int index_add(struct kube_cache *cache, json_t *object)
 {
 	struct kube_owner owner = kube_controller(object);
@@ -51,18 +78,15 @@ static int index_add(struct kube_cache *cache, json_t *object)
 	if (!owner_key(key, kube_namespace(object), owner.uid) ||
 	    (cache->omits_namesakes && text_equal(owner.name, kube_name(object))))
 		return 0;
-	return json_object_set(child(cache->owned, key), kube_name(object), object);
+	return put(cache->owned, key, object);
 }
 
 static void index_remove(struct kube_cache *cache, const json_t *object)
 {
 	char key[KUBE_PATH_SIZE];
 
-	if (!owner_key(key, kube_namespace(object), kube_controller(object).uid))
-		return;
-	json_object_del(json_at(cache->owned, key), kube_name(object));
-	if (json_object_size(json_at(cache->owned, key)) == 0)
-		json_object_del(cache->owned, key);
+	if (owner_key(key, kube_namespace(object), kube_controller(object).uid))
+		take_out(cache->owned, key, object);
 }
 
 static struct kube_wait **waits_for(struct kube_cache *cache, const json_t *object)
@@ -116,12 +140,9 @@ static void tidy(void *ctx)
 void cache_forget(struct kube_cache *cache, json_t *object)
 {
 	auto_json json_t *old = json_incref(object);
-	json_t *siblings = kube_cache_in(cache, kube_namespace(old));
 
 	index_remove(cache, old);
-	json_object_del(siblings, kube_name(old));
-	if (json_object_size(siblings) == 0)
-		json_object_del(cache->objects, kube_namespace(old));
+	take_out(cache->objects, kube_namespace(old), old);
 	retire(cache, old);
 	cache->spec->changed(cache->ctx, old, NULL);
 }
@@ -143,12 +164,14 @@ static json_t *trim(const struct kube_cache *cache, const json_t *whole, const j
 {
 	static const char *const identity[] = { "name", "namespace", "uid", "resourceVersion",
 						"deletionTimestamp" };
+	unsigned n_failures = json_failures();
 	auto_json json_t *kept = json_object();
 
 	for (size_t i = 0; i < ARRAY_SIZE(identity); i++)
 		if (kube_keep(kept, whole, "metadata", identity[i]) < 0)
 			return NULL;
-	if (cache->spec->trim(kept, whole, old) < 0 ||
+	/* A trim may take a value that it could not make for one that is absent, or invalid. */
+	if (cache->spec->trim(kept, whole, old) < 0 || json_failures() != n_failures ||
 	    share_fields(kept, json_at(kept, "metadata")) < 0)
 		return NULL;
 	return take_ptr(&kept);
@@ -165,12 +188,14 @@ int cache_store(struct kube_cache *cache, const json_t *whole)
 		json_decref(take_ptr(&old));
 	}
 	new = trim(cache, whole, old);
-	if (!new || json_object_set(child(cache->objects, namespace), name, new) < 0)
+	if (!new || index_add(cache, new) < 0)
 		return -ENOMEM;
-	retire(cache, old);
+	if (put(cache->objects, namespace, new) < 0) {
+		index_remove(cache, new);
+		return -ENOMEM;
+	}
 	index_remove(cache, old);
-	if (index_add(cache, new) < 0)
-		return -ENOMEM;
+	retire(cache, old);
 	/* A new version alone is not a change. */
 	if (!old || kube_keep(old, new, "metadata", "resourceVersion") < 0 || !json_equal(old, new))
 		cache->spec->changed(cache->ctx, old, new);

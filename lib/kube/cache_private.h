@@ -34,6 +34,7 @@ struct kube_cache {
 uint64_t cache_version_of(const json_t *object);
 /* The version of the object that the cache has, or NULL. */
 json_t *cache_held(const struct kube_cache *cache, const json_t *whole);
+/* A version that is stored has been reported, so one that fails can be stored again. */
 int cache_store(struct kube_cache *cache, const json_t *whole);
 void cache_forget(struct kube_cache *cache, json_t *object);
 /* Lists or watches, whichever is due. */

@@ -54,7 +54,8 @@ static void retry_later(struct kube_cache *cache, const char *action, const char
 /* Whether the same request can be tried again, with the same version or token. */
 static bool is_passing(const struct error *failure)
 {
-	return failure->code == ECONNABORTED || failure->code == EREMOTEIO;
+	return failure->code == ECONNABORTED || failure->code == EREMOTEIO ||
+	       failure->code == ENOMEM;
 }
 
 static char *collection_url(const struct kube_cache *cache, const char *query)

@@ -5,6 +5,7 @@
 #include "lib/kube/client.h"
 
 #include "lib/clock.h"
+#include "lib/json_guard.h"
 #include "lib/kube/access.h"
 #include "lib/kube/decode.h"
 #include "lib/kube/event.h"
@@ -82,6 +83,7 @@ static int deliver_items(struct kube_request *request, struct buf *response, str
 {
 	while (request->scanned < response->len) {
 		struct span all = buf_span(response), rest = all, line;
+		unsigned n_failures = json_failures();
 		auto_json json_t *item = NULL;
 		int r;
 
@@ -93,6 +95,8 @@ static int deliver_items(struct kube_request *request, struct buf *response, str
 		item = kube_decode(SPAN(all.ptr, request->scanned + line.len));
 		buf_consume(response, all.len - rest.len);
 		request->scanned = 0;
+		if (json_failures() != n_failures)
+			return error_oom(err);
 		r = item ? request->item(request->ctx, item, err)
 			 : error_msg(err, EPROTO, "a line from the API server cannot be decoded");
 		if (r < 0)

@@ -4,6 +4,7 @@
 #include "lib/kube/turns.h"
 #include "lib/log.h"
 #include "lib/loop.h"
+#include "lib/shortage.h"
 
 #include <uthash.h>
 
@@ -91,9 +92,8 @@ static struct entry *entry_for(struct kube_queue *queue, const char *namespace, 
 			return entry;
 		turn_done(&entry->turn);
 	}
-	log_error("%s %s/%s: out of memory; left until it next changes", queue->name, namespace,
-		  name);
 	free(entry);
+	shortage_unless(false);
 	return NULL;
 }
 
@@ -175,10 +175,11 @@ static void run(struct entry *entry)
 	queue->runs++;
 	r = queue->fn(queue->ctx, &entry->work);
 	entry->running = false;
-	if (r < 0)
+	if (r < 0 && queue->started)
 		complain(entry, errno_text(r));
 	if (entry->request)
 		return;
+	entry->added_again |= !queue->started;
 	if (r < 0 || entry->failure) {
 		back_off(entry, FIRST_RETRY_MS);
 	} else if (!entry->outdated.object) {
@@ -269,9 +270,12 @@ static void on_written(void *ctx, json_t *body, const struct error *failure)
 	bool conflict = failure && (failure->code == EEXIST || failure->code == ENOENT);
 	bool deleted = !failure && entry->verb == KUBE_DELETE;
 
+	/* Whoever hears of the change may add this key, or stop the queue. */
+	entry->request = NULL;
+	entry->running = true;
 	if (!failure && !deleted)
 		kube_cache_offer(entry->cache, body);
-	entry->request = NULL;
+	entry->running = false;
 	turn_set_open(&entry->turn, false);
 	wake(entry->queue);
 
@@ -305,6 +309,8 @@ int kube_work_write(struct kube_work *work, struct kube_cache *cache, enum kube_
 
 	if (r < 0)
 		return r;
+	if (!entry->queue->started)
+		return -ECANCELED;
 	if (held && held == entry->outdated.object)
 		return 1;
 	entry->cache = cache;
@@ -320,6 +326,15 @@ int kube_work_write(struct kube_work *work, struct kube_cache *cache, enum kube_
 	else
 		kube_wait_stop(&entry->outdated);
 	return 1;
+}
+
+bool kube_work_yield(struct kube_work *work)
+{
+	struct entry *entry = (struct entry *)work;
+	bool awaited = turn_is_awaited(&entry->turn);
+
+	entry->added_again |= awaited;
+	return awaited;
 }
 
 struct kube_queue_figures kube_queue_figures(const struct kube_queue *queue)

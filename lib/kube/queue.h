@@ -31,7 +31,10 @@ void kube_queue_free(struct kube_queue *queue);
 void kube_queue_limit(struct kube_queue *queue, unsigned max_open);
 
 void kube_queue_start(struct kube_queue *queue);
-/* Open writes end, throttled ones unsent, and no reconciler runs. Keys collect until a start. */
+/*
+ * Open writes end, throttled ones unsent, and no reconciler runs; one that is running can start no
+ * write. Keys collect until a start.
+ */
 void kube_queue_stop(struct kube_queue *queue);
 bool kube_queue_is_writing(const struct kube_queue *queue);
 /* For a stopped queue: forgets the keys, delayed ones too, that name no object of the cache. */
@@ -44,10 +47,14 @@ struct kube_queue_figures {
 };
 struct kube_queue_figures kube_queue_figures(const struct kube_queue *queue);
 
+/* A key that finds no memory is a shortage (lib/shortage.h). */
 void kube_queue_add(struct kube_queue *queue, const char *namespace, const char *name);
 /* Of several delays for one key, the earliest counts. */
 void kube_queue_add_after(struct kube_queue *queue, const char *namespace, const char *name,
 			  uint64_t delay_ms);
+
+/* If other keys of its namespace wait, says so, and has this one run again after them. */
+bool kube_work_yield(struct kube_work *work);
 
 /*
  * The writes return 1 once started, 0 if there is nothing to change, or a negative errno, so they

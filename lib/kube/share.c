@@ -91,8 +91,7 @@ static json_t *with_shared_parts(json_t *container)
 		if (shared == part)
 			continue;
 		copy = copy ?: json_copy(container);
-		if (json_array_size(copy) != json_array_size(container) ||
-		    json_array_set(copy, i, shared) < 0)
+		if (json_array_set(copy, i, shared) < 0)
 			return NULL;
 	}
 	json_object_foreach(container, key, part) {
@@ -101,8 +100,7 @@ static json_t *with_shared_parts(json_t *container)
 		if (shared == part)
 			continue;
 		copy = copy ?: json_copy(container);
-		if (json_object_size(copy) != json_object_size(container) ||
-		    json_object_set_nocheck(copy, key, shared) < 0)
+		if (json_object_set_nocheck(copy, key, shared) < 0)
 			return NULL;
 	}
 	return json_incref(copy ?: container);

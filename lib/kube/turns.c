@@ -88,6 +88,11 @@ void turn_set_open(struct turn *turn, bool open)
 	update(turn->line);
 }
 
+bool turn_is_awaited(const struct turn *turn)
+{
+	return turn->line->waiting;
+}
+
 bool turns_are_due(const struct turns *turns)
 {
 	return turns->rotation && turns->n_open < 2 * turns->max_open;

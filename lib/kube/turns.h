@@ -29,6 +29,9 @@ void turn_wait(struct turn *turn);
 /* Says whether it has a write open. */
 void turn_set_open(struct turn *turn, bool open);
 
+/* Whether any is waiting in its line. */
+bool turn_is_awaited(const struct turn *turn);
+
 bool turns_are_due(const struct turns *turns);
 /* Takes the next out of its line. One must be due. */
 struct turn *turns_take(struct turns *turns);

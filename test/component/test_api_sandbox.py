@@ -229,7 +229,6 @@ def test_nothing_is_made_again_in_a_namespace_that_is_going(ns):
     says(ns, "Service Exists", "DependenciesNotReady")
     mark = ns.mark()
     ns.remove()
-    ns.delete("pod", "box")
     ns.wait_until_gone("sandbox", "box")
     # One try and its report, if the pod's watch was ahead of the namespace's.
     assert len(ns.writes(mark)) <= 3
@@ -325,6 +324,46 @@ def undescribed(schema, path):
             if not field.get("description"):
                 yield f"{path}.{name}"
             yield from undescribed(field.get("items", field), f"{path}.{name}")
+
+
+@pytest.mark.slow
+def test_in_a_burst_the_pods_come_before_the_first_statuses(bare_plane, ns):
+    count, at_once = 32, 8
+    ns.apply(*(sandbox(f"box-{n}") for n in range(count)))
+    mark = ns.mark()
+    bare_plane.start_controller()
+    eventually(lambda: all("status" in each for each in ns.list("sandbox")), "every status")
+    written = [each.resource for each in ns.writes(mark)]
+    assert written[: written.index("sandboxes/status")].count("pods") > count - at_once
+
+
+def test_only_a_pod_on_an_emulating_node_says_so(plane, ns):
+    key = "sunaba.dev/accelerator"
+
+    def mark(name):
+        return eventually(lambda: ns.get("pod", name), "the pod")["metadata"]["annotations"].get(
+            key
+        )
+
+    def labelled(name):
+        return key in plane.get("node", name)["metadata"].get("labels", {})
+
+    for each in plane.list("node"):
+        plane.delete("node", each["metadata"]["name"])
+    with plane.node("slow", accelerator="emulated"):
+        eventually(lambda: labelled("slow"), "the first node's label")
+        ns.apply(sandbox("early"))
+        assert mark("early") == "emulated"
+        assert [each.verb for each in ns.writes() if each.resource == "pods"] == ["create"]
+        with plane.node("fast"):
+            eventually(lambda: labelled("fast"), "the second node's label")
+            binding = {"metadata": {"name": "early"}, "target": {"kind": "Node", "name": "fast"}}
+            plane.api.call("POST", ns.path("pod", "early/binding"), binding)
+            ns.apply(sandbox("late", spec={"nodeName": "slow"}), sandbox("unplaced"))
+            eventually(lambda: (mark("early"), mark("late")) == (None, "emulated"), "the marks")
+            assert mark("unplaced") is None
+    for name in "slow", "fast":
+        plane.delete("node", name)
 
 
 def schema_of(kind, field):

@@ -1,14 +1,14 @@
 /*
  * As an endpoint's answer, the input gives a token that a node can send, or none. As a spec, it
- * gives a URL in which libcurl finds the host, port and path that were judged, or none.
+ * gives a URL in which the client finds the host, port and path that were judged, or none.
  */
 #include "controller/vault/credential.h"
 #include "controller/vault/mint_reply.h"
 #include "lib/credential.h"
+#include "lib/fetch/url.h"
 #include "lib/text.h"
 
 #include <assert.h>
-#include <curl/curl.h>
 
 #define NOW_MS 1000000000000LL
 
@@ -28,34 +28,23 @@ static void read_as_answer(const char *type, long status, struct span body)
 	assert(parsed.expires_ms > NOW_MS && parsed.expires_ms <= NOW_MS + MINT_MAX_LIFETIME_MS);
 }
 
-static void assert_part(CURLU *url, CURLUPart which, const char *expected)
-{
-	char *part = NULL;
-
-	curl_url_get(url, which, &part, 0);
-	assert(text_equal(part, expected));
-	curl_free(part);
-}
-
 static void read_as_spec(struct span text)
 {
 	auto_json json_t *spec = json_loadb((const char *)text.ptr, text.len, 0, NULL);
 	auto_json json_t *compiled = NULL;
 	const json_t *endpoint;
+	struct fetch_url url;
+	const char *query;
 	struct error err;
-	char port[8];
-	CURLU *url;
 
 	if (credential_compile(spec, &compiled, &err) < 0 ||
 	    !(endpoint = json_at(compiled, "grant", "endpoint")))
 		return;
-	url = curl_url();
-	text_print(port, sizeof(port), "%lld", json_int(endpoint, "port"));
-	curl_url_set(url, CURLUPART_URL, json_text(endpoint, "url"), 0);
-	assert_part(url, CURLUPART_HOST, json_text(endpoint, "host"));
-	assert_part(url, CURLUPART_PORT, port);
-	assert_part(url, CURLUPART_PATH, json_text(endpoint, "path"));
-	curl_url_cleanup(url);
+	assert(fetch_url_parse(json_text(endpoint, "url"), &url) == 0 && url.secure);
+	assert(text_equal(url.host, json_text(endpoint, "host")));
+	assert(url.port == json_int(endpoint, "port"));
+	query = text_after(url.target, json_text(endpoint, "path"));
+	assert(query && (*query == '\0' || *query == '?'));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

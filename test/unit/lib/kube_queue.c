@@ -17,9 +17,9 @@ static struct {
 	struct kube_queue *queue;
 	struct call *watch;
 	enum kube_verb verb;
-	unsigned n_runs, n_reports;
+	unsigned n_runs, n_reports, n_changes;
 	int last_failure;
-	bool synced;
+	bool synced, stops_on_change;
 } test;
 
 static int trim(json_t *kept, const json_t *whole, UNUSED const json_t *old)
@@ -30,6 +30,9 @@ static int trim(json_t *kept, const json_t *whole, UNUSED const json_t *old)
 /* No change adds a key, so whatever runs again is the queue's own doing. */
 static void changed(UNUSED void *ctx, UNUSED const json_t *old, UNUSED const json_t *new)
 {
+	test.n_changes++;
+	if (test.stops_on_change)
+		kube_queue_stop(test.queue);
 }
 
 static void synced(UNUSED void *ctx)
@@ -177,6 +180,17 @@ static void a_stopped_queue_collects_keys_and_can_be_pruned(UNUSED void **state)
 	assert_int_equal(test.n_runs, 2);
 }
 
+static void the_result_of_its_own_write_may_stop_a_queue(UNUSED void **state)
+{
+	begin(KUBE_CREATE, PAGE("5", "", ""));
+	test.stops_on_change = true;
+	add_and_run("a");
+	finish_write("POST", 201, THING("a", "6", ""));
+	assert_int_equal(test.n_runs, 1);
+	kube_queue_start(test.queue);
+	run_until(test.n_runs == 2);
+}
+
 static void a_stopped_queue_sends_no_throttled_write_again(UNUSED void **state)
 {
 	struct call *late;
@@ -207,6 +221,7 @@ static void backoff_ends_with_an_outage(UNUSED void **state)
 	}
 	assert_true(kube_client_is_cut_off(peer.client));
 	peer_listen();
+	answer(take("limit="), 200, PAGE("5", "", ""));
 	take("POST");
 	assert_false(kube_client_is_cut_off(peer.client));
 }
@@ -333,6 +348,39 @@ static void an_object_has_only_so_many_events(UNUSED void **state)
 	assert_int_equal(peer.n_calls, 3);
 }
 
+static int countdown;
+
+static void *fail_once(size_t size)
+{
+	return --countdown == 0 ? NULL : malloc(size);
+}
+
+/* Or a list would take it for known, and a revocation would never be heard of. */
+static void a_version_is_stored_and_reported_whole_or_not_at_all(UNUSED void **state)
+{
+	begin(KUBE_MERGE, PAGE("5", "", ""));
+	json_set_alloc_funcs(fail_once, free);
+	for (int nth = 1; countdown <= 0; nth++) {
+		auto_json json_t *thing = parse(THING("a", "%d", OWNER("o%d")), 100 + nth, nth);
+		const json_t *before = kube_cache_get(test.cache, "n", "a"), *after;
+		unsigned n_changes = test.n_changes;
+
+		countdown = nth;
+		kube_cache_offer(test.cache, thing);
+		after = kube_cache_get(test.cache, "n", "a");
+		assert_int_equal(test.n_changes != n_changes, after != before);
+		assert_ptr_equal(
+			json_at(kube_cache_owned_by(test.cache, "n", kube_controller(after).uid),
+				"a"),
+			after);
+		assert_int_equal(after != before,
+				 kube_cache_owned_by(test.cache, "n", kube_controller(thing).uid) !=
+					 NULL);
+	}
+	json_set_alloc_funcs(malloc, free);
+	assert_non_null(kube_cache_get(test.cache, "n", "a"));
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -342,6 +390,7 @@ int main(void)
 		TEST(a_deletion_is_sent_once_however_late_the_watch_is),
 		TEST(a_backlog_of_slow_writes_holds_up_only_its_namespace),
 		TEST(a_stopped_queue_collects_keys_and_can_be_pruned),
+		TEST(the_result_of_its_own_write_may_stop_a_queue),
 		TEST(a_stopped_queue_sends_no_throttled_write_again),
 		TEST(backoff_ends_with_an_outage),
 		TEST(a_refusal_after_a_lost_answer_proves_nothing),
@@ -350,6 +399,7 @@ int main(void)
 		TEST(only_a_list_that_began_later_is_fresh),
 		TEST(a_kind_may_be_absent_and_come_later),
 		TEST(objects_are_found_by_their_owner_in_its_namespace),
+		TEST(a_version_is_stored_and_reported_whole_or_not_at_all),
 		TEST(repeats_of_an_event_are_dropped),
 		TEST(an_object_has_only_so_many_events),
 	};
