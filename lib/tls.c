@@ -73,8 +73,16 @@ static void tls_free(void *ssl)
 
 int tls_demand_name(int ok, X509_STORE_CTX *chain)
 {
-	if (!ok || X509_VERIFY_PARAM_get0_host(X509_STORE_CTX_get0_param(chain), 0))
+	X509_VERIFY_PARAM *wanted = X509_STORE_CTX_get0_param(chain);
+	char *address;
+
+	if (!ok || X509_VERIFY_PARAM_get0_host(wanted, 0))
 		return ok;
+	address = X509_VERIFY_PARAM_get1_ip_asc(wanted);
+	if (address) {
+		OPENSSL_free(address);
+		return ok;
+	}
 	X509_STORE_CTX_set_error(chain, X509_V_ERR_OUT_OF_MEM);
 	return false;
 }
