@@ -7,12 +7,17 @@
 #define FLAG_RECURSION_AVAILABLE 0x0080
 #define MAX_LABEL 63
 #define TYPE_SOA 6
+#define TYPE_OPT 41
+#define EDNS_DNSSEC_OK 0x8000
+#define OPT_RECORD_SIZE 11
 #define POINTER_TO_QUESTION (0xc000 | HEADER_SIZE)
 #define A_RECORD_SIZE 16
 /* Short, so that a name works soon after a rule allows it. */
 #define NEGATIVE_TTL 1
 
-_Static_assert(HEADER_SIZE + DNS_MAX_QUESTION + DNS_MAX_ADDRESSES * A_RECORD_SIZE <= DNS_MAX_REPLY,
+_Static_assert(HEADER_SIZE + DNS_MAX_QUESTION + DNS_MAX_ADDRESSES * A_RECORD_SIZE +
+			       OPT_RECORD_SIZE <=
+		       DNS_MAX_REPLY,
 	       "a reply must fit a datagram without EDNS");
 
 static int refuse(enum dns_code code, const char *cause, struct error *err)
@@ -44,7 +49,21 @@ static bool take_name(struct span *in, uint8_t text[HOSTNAME_SIZE], size_t *ret_
 	return true;
 }
 
-/* What follows the question, EDNS options included, is never read. */
+/* Looks for an OPT record (RFC 6891, 6.1.2), and returns its version. Its options are never read.
+ */
+static uint32_t read_edns(struct span rest, struct dns_query *query)
+{
+	uint32_t name_and_type, version, flags;
+
+	query->has_edns = span_take_be(&rest, 3, &name_and_type) && name_and_type == TYPE_OPT &&
+			  span_take(&rest, 3, NULL) && span_take_be(&rest, 1, &version) &&
+			  span_take_be(&rest, 2, &flags);
+	if (!query->has_edns)
+		return 0;
+	query->edns_flags = flags;
+	return version;
+}
+
 int dns_parse_query(struct span message, struct dns_query *ret, struct error *err)
 {
 	uint32_t id, flags, n_questions, type, class;
@@ -68,6 +87,8 @@ int dns_parse_query(struct span message, struct dns_query *ret, struct error *er
 	ret->question_len = message.ptr - question;
 	memcpy(ret->question, question, ret->question_len);
 
+	if (read_edns(message, ret) != 0)
+		return refuse(DNS_BADVERS, "only version 0 of EDNS is known", err);
 	if (class != DNS_CLASS_IN)
 		return refuse(DNS_NOTIMP, "only DNS queries of class IN are answered", err);
 	return hostname_parse(SPAN(text, len), ret->name, err) < 0 ? DNS_NXDOMAIN : DNS_NOERROR;
@@ -95,6 +116,14 @@ static uint8_t *put_soa(uint8_t *at)
 	return at;
 }
 
+/* It has the upper bits of the code, and the query's DO bit (RFC 3225, 3). */
+static uint8_t *put_opt(uint8_t *at, const struct dns_query *query, enum dns_code code)
+{
+	at = put(put(put(at, 1, 0), 2, TYPE_OPT), 2, DNS_MAX_REPLY);
+	at = put(put(at, 1, code >> 4), 1, 0);
+	return put(put(at, 2, query->edns_flags & EDNS_DNSSEC_OK), 2, 0);
+}
+
 size_t dns_write_reply(const struct dns_query *query, const struct dns_answer *answer,
 		       uint8_t out[DNS_MAX_REPLY])
 {
@@ -103,15 +132,17 @@ size_t dns_write_reply(const struct dns_query *query, const struct dns_answer *a
 	uint16_t echoed = query->flags & (FLAG_OPCODE | FLAG_RECURSION_DESIRED);
 	uint8_t *at = put(out, 2, query->id);
 
-	at = put(at, 2, FLAG_RESPONSE | FLAG_RECURSION_AVAILABLE | echoed | answer->code);
+	at = put(at, 2, FLAG_RESPONSE | FLAG_RECURSION_AVAILABLE | echoed | (answer->code & 15));
 	at = put(at, 2, query->question_len > 0);
 	at = put(at, 2, answer->n_addresses);
 	at = put(at, 2, negative);
-	at = put(at, 2, 0);
+	at = put(at, 2, query->has_edns);
 	at = mempcpy(at, query->question, query->question_len);
 	for (size_t i = 0; i < answer->n_addresses; i++) {
 		at = put_record_head(put(at, 2, POINTER_TO_QUESTION), DNS_TYPE_A, answer->ttl, 4);
 		at = put(at, 4, ip_to_v4(answer->addresses[i]));
 	}
-	return (negative ? put_soa(at) : at) - out;
+	if (negative)
+		at = put_soa(at);
+	return (query->has_edns ? put_opt(at, query, answer->code) : at) - out;
 }

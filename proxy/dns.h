@@ -17,13 +17,16 @@ enum dns_code {
 	DNS_FORMERR,
 	DNS_SERVFAIL,
 	DNS_NXDOMAIN,
-	DNS_NOTIMP
+	DNS_NOTIMP,
+	DNS_BADVERS = 16
 };
 
 struct dns_query {
 	uint16_t id, flags, type;
 	uint8_t question[DNS_MAX_QUESTION]; /* as it came, to be echoed */
 	size_t question_len;
+	bool has_edns;
+	uint16_t edns_flags;
 	char name[HOSTNAME_SIZE]; /* canonical */
 };
 

@@ -462,7 +462,7 @@ class Guest:
             reply = read_dns(s) if tcp else s.recv(512)
         assert reply[:2] == query[:2]
         count = int.from_bytes(reply[6:8])
-        ends = [len(reply) - 16 * i for i in reversed(range(count))]
+        ends = [read_question(reply)[2] + 16 * (i + 1) for i in range(count)]
         return reply[3] & 15, [socket.inet_ntoa(reply[end - 4 : end]) for end in ends]
 
     def resolve(self, name):

@@ -25,6 +25,23 @@ static void replies_echo_the_question(UNUSED void **state)
 				 "\0\0\0\0\0\1\0\0\0\1\0\0\0\1\0\0\0\1\0\0\0\1")));
 }
 
+static void edns_is_answered_in_kind(UNUSED void **state)
+{
+#define ASKING "\0\7\1\0\0\1\0\0\0\0\0\1" QUESTION "\0\0\x29\x10\0\0"
+	struct dns_answer answer = { .code = DNS_SERVFAIL };
+	uint8_t reply[DNS_MAX_REPLY];
+	struct dns_query query;
+
+	assert_int_equal(dns_parse_query(BYTES(ASKING "\0\xff\xff\0\0"), &query, NULL), 0);
+	assert_true(span_equal(
+		SPAN(reply, dns_write_reply(&query, &answer, reply)),
+		BYTES("\0\7\x81\x82\0\1\0\0\0\0\0\1" QUESTION "\0\0\x29\2\0\0\0\x80\0\0\0")));
+	answer.code = dns_parse_query(BYTES(ASKING "\1\0\0\0\0"), &query, NULL);
+	assert_true(span_equal(
+		SPAN(reply, dns_write_reply(&query, &answer, reply)),
+		BYTES("\0\7\x81\x80\0\1\0\0\0\0\0\1" QUESTION "\0\0\x29\2\0\1\0\0\0\0\0")));
+}
+
 static void odd_queries_are_refused(UNUSED void **state)
 {
 	const struct {
@@ -72,6 +89,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(replies_echo_the_question),
+		cmocka_unit_test(edns_is_answered_in_kind),
 		cmocka_unit_test(odd_queries_are_refused),
 		cmocka_unit_test(a_name_is_taken_exactly_when_it_fits),
 	};
