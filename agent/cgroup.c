@@ -161,7 +161,9 @@ int cgroup_new(const char *name, const Grpc__LinuxResources *resources, struct c
 	auto_with(cgroup_free) struct cgroup *cgroup = privileged ? NULL : take_ptr(&reserve);
 	int r = cgroup ? 0 : create(privileged ? PRIVILEGED : CONFINED, name, &cgroup, err);
 
-	if (r == 0 && privileged)
+	if (!cgroup)
+		return r;
+	if (privileged)
 		r = offer_more_controllers(err);
 	if (r == 0)
 		r = limits_apply(cgroup->fd, resources, err);
