@@ -27,7 +27,7 @@ def measure(pods: Pods, _rounds: int) -> dict[str, Comparison]:
         kernel_arguments = pods.shell("model", "cat /proc/cmdline").strip()
         pods.remove_all()
         waves = [names[at : at + AT_ONCE] for at in range(0, len(names), AT_ONCE)]
-        served = sum(starts.timed(pods, SANDBOX, wave).spares for wave in waves)
+        served = [name for wave in waves for name in starts.timed(pods, SANDBOX, wave).served]
         # Its QEMU is another copy of the files, so it shares no page with the node's.
         baseline = [_booted_mib(vmm, kernel_arguments) for _ in range(BOOTS)]
         running, spares = vms.of(pods), vms.spares()
@@ -37,9 +37,12 @@ def measure(pods: Pods, _rounds: int) -> dict[str, Comparison]:
 
     notes = [
         f"anonymous memory and page tables: {own:.1f} MiB",
-        f"a spare VM served {served} of {len(names)} starts",
+        f"a spare VM served {len(served)} of {len(names)} starts",
         f"the node's {len(spares)} spare VMs (not counted): {sum(spare_mib):.1f} MiB in all",
     ]
+    if served:
+        theirs = median(ours[names.index(name)] for name in served)
+        notes.insert(2, f"the median of those alone: {theirs:.1f} MiB")
     results = {"idle_memory": Comparison(ours, baseline, "MiB", "a cold boot", notes)}
     if spares:
         results["spare_memory"] = Comparison(spare_mib[-1:], [], "MiB", "")

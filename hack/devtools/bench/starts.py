@@ -28,6 +28,7 @@ PATIENCE_SECONDS = 2.0
 # Pods are removed together after so many rounds, since that takes longer than starting them.
 BATCH = 5
 LOG = layout.LOGS / "containerd.log"
+SERVED = "a spare VM served this start"
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,8 @@ class Start:
     ready_ms: float
     running_ms: float
     """Until containerd had started its container."""
-    spares: int
-    """How many of the pods a spare VM served."""
+    served: list[str]
+    """Those of the pods that a spare VM served."""
     at_rest: bool
 
 
@@ -94,9 +95,8 @@ def timed(pods: Pods, kind: Kind, names: Sequence[str], phase: float | None = No
         log = file.read().decode(errors="replace")
     started = [pods.api.call("GET", f"{pods.path(PODS)}/{name}") for name in names]
     running = max(_running_at(log, each) for pod in started for each in container_ids(pod))
-    served = [f"shim {pods.namespace}/{name}: a spare VM served this start" for name in names]
-    spares = sum(line in log for line in served)
-    return Start((ready - requested) * 1000, (running - requested) * 1000, spares, at_rest)
+    served = [name for name in names if f"shim {pods.namespace}/{name}: {SERVED}" in log]
+    return Start((ready - requested) * 1000, (running - requested) * 1000, served, at_rest)
 
 
 def in_turn(
@@ -125,9 +125,10 @@ def in_turn(
 def comparison(ours: list[Start], baseline: list[Start], at_once: int = 1) -> Comparison:
     """Of starts in the order of their phases."""
     running = [median(each.running_ms for each in side) for side in (ours, baseline)]
+    served = sum(len(each.served) for each in ours)
     notes = [
         "until the container had started: {:.0f} ms, and under runc {:.0f} ms".format(*running),
-        f"a spare VM served {sum(each.spares for each in ours)} of {len(ours) * at_once} starts",
+        f"a spare VM served {served} of {len(ours) * at_once} starts",
     ]
     if busy := sum(not each.at_rest for each in ours + baseline):
         notes.append(f"the machine was busy before {busy} of {len(ours + baseline)} samples")
