@@ -36,8 +36,9 @@ NUMBERS = itertools.count()
 
 
 def terms(plan):
-    """All but what names its pod and its version."""
-    return {k: v for k, v in plan.items() if k not in ("uid", "name", "sandbox", "generation")}
+    """All but what names its pod and its version, and a hint that goes with the pod's owner."""
+    others = ("uid", "name", "sandbox", "generation", "prime")
+    return {field: value for field, value in plan.items() if field not in others}
 
 
 class Node(played.Node):
@@ -93,8 +94,9 @@ class Scene(Rig):
     def sweep(self, attempt, allowed, sample, tidy=lambda: None):
         def check():
             self.controller.check()
-            plans = [each for each in self.played.all_plans if each["namespace"] == self.ns.name]
-            assert [terms(each) for each in plans if terms(each) not in allowed] == []
+            for plan in map(terms, self.played.all_plans):
+                is_right = plan["namespace"] != self.ns.name or plan in allowed
+                assert is_right, "\n".join(map(str, ["the plan", plan, "is none of", *allowed]))
             tidy()
 
         self.played.all_plans.clear()

@@ -145,6 +145,7 @@ static void silence_ends_at_the_deadline(UNUSED void **state)
 	fetch = get("/");
 	run_until(test.n_ended);
 	assert_int_equal(test.failure.code, ETIMEDOUT);
+	assert_int_equal(fetch_answer(fetch)->status, 0);
 }
 
 static void the_next_address_is_tried_and_a_date_is_a_delay(UNUSED void **state)
@@ -164,6 +165,31 @@ static void the_next_address_is_tried_and_a_date_is_a_delay(UNUSED void **state)
 	assert_in_range(fetch_answer(fetch)->retry_after_s, 900, 1000);
 }
 
+static void a_proxy_is_sent_nothing_more_until_it_agrees(UNUSED void **state)
+{
+	auto_json json_t *proxy = json_pack("{ss si ss ss}", "host", "127.0.0.1", "port",
+					    test.route.url.port, "user", "a", "password", "b");
+	auto_fetch struct fetch *refused = NULL, *carried = NULL;
+	struct call *call;
+
+	test.route.proxy = proxy;
+	assert_int_equal(fetch_url_parse("http://far.test", &test.route.url), 0);
+	refused = get("/first");
+	say(take("CONNECT far.test:80 "), "HTTP/1.1 407 X\r\nContent-Length: 0\r\n\r\n");
+	run_until(test.n_ended);
+	assert_non_null(strstr(test.failure.message, "407"));
+	assert_false(fetch_answer(refused)->sent);
+
+	carried = get("/second");
+	call = take("Proxy-Authorization: Basic YTpi\r\n");
+	say(call, "HTTP/1.1 200 X\r\n\r\n");
+	*call = (struct call){ .fd = call->fd };
+	assert_null(strstr(take("GET /second ")->text, "YTpi"));
+	answer(call, 200, "");
+	run_until(test.n_ended);
+	assert_int_equal(fetch_answer(carried)->status, 200);
+}
+
 static void those_beyond_the_limit_wait_their_turn(UNUSED void **state)
 {
 	struct fetch *first[256];
@@ -177,7 +203,7 @@ static void those_beyond_the_limit_wait_their_turn(UNUSED void **state)
 		fetch_free(first[i]);
 	answer(take("GET /last "), 200, "");
 	run_until(test.n_ended);
-	assert_int_equal(test.failure.code, 0);
+	assert_int_equal(fetch_answer(last)->status, 200);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
@@ -191,6 +217,7 @@ int main(void)
 		TEST(a_line_break_cannot_add_to_a_request),
 		TEST(silence_ends_at_the_deadline),
 		TEST(the_next_address_is_tried_and_a_date_is_a_delay),
+		TEST(a_proxy_is_sent_nothing_more_until_it_agrees),
 		TEST(those_beyond_the_limit_wait_their_turn),
 	};
 
