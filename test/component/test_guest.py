@@ -7,11 +7,12 @@ import time
 import pytest
 
 from component import guest_rig
-from component.guest_rig import STAND_IN, Refused
+from component.guest_rig import ROOTS, STAND_IN, Refused
 from devtools.cluster import programs
 
 pytestmark = pytest.mark.slow
 
+BUNDLE = "etc/ssl/certs/ca-certificates.crt"
 # Of the guest as a whole, which only a privileged container can see.
 CENSUS = """
     hostname; ip -o -4 addr; ip route; ip neigh; ls -A /dev/shm /dev/mqueue
@@ -35,6 +36,9 @@ def image(tmp_path_factory):
     (directory / "tree/bin").mkdir(parents=True)
     busybox = shutil.copy(programs.from_debian() / "bin/busybox", directory / "tree/bin")
     subprocess.run([busybox, "--install", directory / "tree/bin"], check=True)
+    bundle = directory / "tree" / BUNDLE
+    bundle.parent.mkdir(parents=True)
+    bundle.write_text("the image's roots\n")
     guest_rig.make_image(directory / "tree", directory / "busybox.erofs")
     return directory / "busybox.erofs"
 
@@ -110,3 +114,14 @@ def test_the_interval_timer_does_not_wake_an_idle_guest(clone):
     before = raised()
     time.sleep(0.5)
     assert raised() == before
+
+
+def test_the_roots_cost_the_writable_layer_nothing_and_can_be_replaced(clone):
+    script = f"""
+        cat /{BUNDLE}; mkdir /disk; mount /dev/vda /disk; ls /disk/containers/box/upper | grep etc
+        echo new >/new; mv /new /{BUNDLE}; cat /{BUNDLE}
+    """
+    vm = clone()
+    for _ in range(2):
+        assert vm.run("box", script, privileged=True) == f"the image's roots\n\n{ROOTS}new\n"
+        vm.control.call("RemoveContainer", {"container_id": "box"})
