@@ -84,7 +84,7 @@ class Course:
             cells = (f"{done} ({failed})" if failed else str(done or "") for done, failed in counts)
             yield f"{what:40}" + "".join(f"{cell:>12}" for cell in cells)
         marks = [getattr(self, name) for name in ("first", "middle", "last") if hasattr(self, name)]
-        for gauge, unit in (("heap", 1024), ("descriptors", 1), ("disk", 1024)):
+        for gauge, unit in (("heap", 1024), ("descriptors", 1), ("disk", 1024)) if marks else ():
             yield f"\n{gauge}{', KiB' if unit > 1 else ''}, after the warm-up and after each calm"
             for name in sorted({name for each in marks for name in getattr(each, gauge)}):
                 yield f"{name:40}" + "".join(f"{getattr(m, gauge)[name] // unit:12}" for m in marks)

@@ -145,8 +145,11 @@ class User:
     def egress(self, box):
         allowed = self.tenant.allowed_requests()
         requests = allowed + self.tenant.forbidden_requests(self.neighbour)
-        version = self.dice.choice(["--http1.1", "--http2"])
-        arguments = [word for each in requests for word in ("--next", version, *CURL, *each)][1:]
+        options = (self.dice.choice(["--http1.1", "--http2"]), *CURL)
+        # Only the first verifies its peer: an emulated guest takes seconds to read the roots.
+        arguments = [*options, *requests[0]]
+        for each in requests[1:]:
+            arguments += ["--next", "--insecure", *options, *each]
         statuses = box.run(self.dice.choice(ROUTES), 'curl "$@"; true', *arguments).split()
         if "200" in statuses[len(allowed) :]:
             raise Violation("egress", f"a forbidden request has succeeded: {statuses}")
