@@ -91,20 +91,20 @@ void __sanitizer_on_print(const char *text)
 /* The heap in use, without the quarantine and the red zones. It is read through /proc/PID/mem. */
 atomic_long witness_heap_bytes;
 
-static long size_of(const volatile void *block)
+static long size_of(const volatile void *ptr)
 {
-	return __sanitizer_get_ownership(block) ? (long)__sanitizer_get_allocated_size(block) : 0;
+	return __sanitizer_get_ownership(ptr) ? (long)__sanitizer_get_allocated_size(ptr) : 0;
 }
 
-void __sanitizer_malloc_hook(const volatile void *block, size_t size)
+void __sanitizer_malloc_hook(const volatile void *ptr, size_t size)
 {
 	(void)size;
-	witness_heap_bytes += size_of(block);
+	witness_heap_bytes += size_of(ptr);
 }
 
-void __sanitizer_free_hook(const volatile void *block)
+void __sanitizer_free_hook(const volatile void *ptr)
 {
-	witness_heap_bytes -= size_of(block);
+	witness_heap_bytes -= size_of(ptr);
 }
 
 /* Drills: a signal has the process commit a real error, wherever it is confined. */
