@@ -8,8 +8,14 @@ from harness import eventually, leaks, spares
 from harness.vm import shims_of
 from soak import sanitizers
 
-# A day after its pod, the mark of a restore goes.
-LINGERING = (*leaks.RECORDS, "/var/lib/sunaba/restores", f"/{sanitizers.JOURNAL}")
+LINGERING = (
+    *leaks.RECORDS,
+    f"/{sanitizers.JOURNAL}",
+    # The mark of a restore goes a day after its pod.
+    "/var/lib/sunaba/restores",
+    # containerd's own. Once killed, it forgets such things as the fifos of an exec.
+    "/run/containerd/io.containerd.grpc.v1.cri",
+)
 # As /proc/net/tcp writes ports 443 and 6443.
 API_PORTS = (":01BB", ":192B")
 # As long as the copy of a snapshot may stay, and two turns of the collector.

@@ -82,7 +82,7 @@ class Reports:
             for namespace in self.namespaces:
                 for record in audit.records(node, namespace=namespace, event="failed"):
                     # Whatever its last words, no guest should stop by itself.
-                    if "the guest stopped" in record.get("reason", ""):
+                    if re.search("the guest stopped|the VMM ended", record.get("reason", "")):
                         yield f"the agent of {record['pod']}", record["reason"]
 
 

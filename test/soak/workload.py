@@ -66,6 +66,8 @@ class User:
         for each in list(self.snapshots):
             self.do("restore", self.restore, each)
         self.do("exec by kubectl", self.exec, self.resident, "kubectl")
+        # The names that a pod has resolved stay for its life, so they belong in the baseline.
+        self.do("egress", self.egress, self.resident)
 
     def recover(self):
         """Waits until each running sandbox can be reached in every way again."""
