@@ -186,8 +186,11 @@ int qemu_command(const struct vmm_config *config, struct strv *argv)
 		add(argv, "-global", "migration.send-configuration=off");
 	if (qemu_restores(config)) {
 		add(argv, "-incoming", "defer");
-		/* No switch has to learn where the guest has gone. */
-		add(argv, "-global", "migration.announce-rounds=0");
+		/*
+		 * No switch has to learn where the guest has gone. But with no round at all, QEMU
+		 * frees a timer that it uses when the guest resets its network device, and crashes.
+		 */
+		add(argv, "-global", "migration.announce-rounds=1");
 	} else {
 		add_kernel(argv, config);
 	}
