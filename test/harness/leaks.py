@@ -85,7 +85,9 @@ def _descriptors(node):
         targets = [target for each in holders for target in each.descriptors()]
         # How many connections it has to living shims and clients depends on who restarted when.
         ignored = _connected_sockets(node) if program == "containerd" else ()
-        yield from (f"{program}: {target}" for target in targets if target not in ignored)
+        # The mark comes and goes on a file of /proc/PID/net, as other namespaces' are opened.
+        names = (each.removesuffix(" (deleted)") if "/net/" in each else each for each in targets)
+        yield from (f"{program}: {name}" for name in names if name not in ignored)
 
 
 def _files(node):

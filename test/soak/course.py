@@ -121,14 +121,15 @@ class Course:
 
     def _together(self, *jobs):
         """An error in one ends the others."""
-        with ThreadPoolExecutor(len(jobs)) as pool:
-            try:
-                done, _ = wait([pool.submit(job) for job in jobs], return_when=FIRST_EXCEPTION)
-                for each in done:
-                    each.result()
-            except BaseException:
-                self.stage.ending.set()
-                raise
+        pool = ThreadPoolExecutor(len(jobs))
+        try:
+            done, _ = wait([pool.submit(job) for job in jobs], return_when=FIRST_EXCEPTION)
+            for each in done:
+                each.result()
+        finally:
+            self.stage.ending.set()
+            pool.shutdown()
+            self.stage.ending.clear()
 
 
 def _over(growth, allowance):
