@@ -65,34 +65,36 @@ static void task_free(struct task *task)
 }
 DEFINE_CLEANUP(struct task *, task_free)
 
-/* Takes the input. */
-static int task_new(json_t *input, task_done_fn *fn, void *ctx, struct task **ret,
-		    struct error *err)
+static struct task *task_new(task_done_fn *fn, void *ctx)
+{
+	struct task *task = malloc(sizeof(*task));
+
+	if (task)
+		*task = (struct task){ .fd = -1, .fn = fn, .ctx = ctx };
+	return task;
+}
+
+static int put_input(struct task *task, json_t *input, struct error *err)
 {
 	auto_json json_t *message =
-		json_pack("{so so}", "input", input, "settings", settings_pack());
-	auto_with(task_free) struct task *task = malloc(sizeof(*task));
-	int r;
+		json_pack("{sO so}", "input", input, "settings", settings_pack());
 
-	if (!task)
-		return error_oom(err);
-	*task = (struct task){ .fd = memfd_create("task", MFD_CLOEXEC), .fn = fn, .ctx = ctx };
+	task->fd = memfd_create("task", MFD_CLOEXEC);
 	if (task->fd < 0)
 		return error_set(err, errno, "create a job's message");
-	r = put(task->fd, message, err);
-	if (r == 0)
-		*ret = take_ptr(&task);
-	return r;
+	return put(task->fd, message, err);
 }
 
 int task_start(const char *kind, json_t *input, task_done_fn *fn, void *ctx, struct task **ret,
 	       struct error *err)
 {
-	auto_json json_t *label = json_pack("{ss*}", "id", json_text(input, "id"));
-	auto_with(task_free) struct task *task = NULL;
+	auto_json json_t *owned = input, *label = json_pack("{ss*}", "id", json_text(input, "id"));
+	auto_with(task_free) struct task *task = task_new(fn, ctx);
 	int r;
 
-	if ((r = task_new(input, fn, ctx, &task, err)) < 0 ||
+	if (!task)
+		return error_oom(err);
+	if ((r = put_input(task, owned, err)) < 0 ||
 	    (r = job_start(kind, label, task->fd, on_done, task, &task->job, err)) < 0)
 		return r;
 	*ret = take_ptr(&task);
@@ -107,10 +109,13 @@ static int run_forked(void *run, struct error *err)
 int task_fork(task_fn *run, json_t *input, task_done_fn *fn, void *ctx, struct task **ret,
 	      struct error *err)
 {
-	auto_with(task_free) struct task *task = NULL;
+	auto_with(task_free) struct task *task = task_new(fn, ctx);
+	auto_json json_t *owned = input;
 	int r;
 
-	if ((r = task_new(input, fn, ctx, &task, err)) < 0 ||
+	if (!task)
+		return error_oom(err);
+	if ((r = put_input(task, owned, err)) < 0 ||
 	    (r = job_fork(run_forked, &run, task->fd, on_done, task, &task->job, err)) < 0)
 		return r;
 	*ret = take_ptr(&task);
