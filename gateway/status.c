@@ -1,9 +1,8 @@
 #include "gateway/status.h"
 
+#include "gateway/inside/envelope.h"
 #include "lib/session.h"
 #include "lib/text.h"
-
-#define END_OF_STREAM 2
 
 static const struct meaning {
 	int code;
@@ -72,16 +71,6 @@ const char *status_reason(unsigned status)
 	return status >= 100 && status < 600 ? classes[status / 100 - 1] : "Unknown";
 }
 
-static void write_envelope(struct buf *out, json_t *error)
-{
-	auto_json json_t *end = json_pack("{sO}", "error", error);
-	auto_buf struct buf text = { 0 };
-
-	if (!end || json_append_to(&text, end) < 0 || buf_append_be(out, 1, END_OF_STREAM) < 0 ||
-	    buf_append_be(out, 4, text.len) < 0 || buf_append(out, buf_span(&text)) < 0)
-		buf_done(out);
-}
-
 /* Whatever stands before the gateway should see these, and Connect's clients know them too. */
 static bool is_turned_away(int code)
 {
@@ -105,8 +94,9 @@ struct failure_answer status_describe(const struct error *failure, enum dialect 
 		       ? json_pack("{si sO}", "code", meaning->status, "message", message)
 		       : json_pack("{ss sO}", "code", meaning->connect, "message", message);
 	if (dialect == DIALECT_CONNECT_STREAM && (has_begun || !is_turned_away(failure->code))) {
-		answer = (struct failure_answer){ 200, CONNECT_STREAM_TYPE, { 0 } };
-		write_envelope(&answer.body, body);
+		answer = (struct failure_answer){ 200, ENVELOPE_MEDIA_TYPE, { 0 } };
+		if (!body || envelope_append_end(&answer.body, body) < 0)
+			buf_done(&answer.body);
 	} else if (body) {
 		json_append_to(&answer.body, body);
 	}

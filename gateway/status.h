@@ -3,8 +3,6 @@
 
 #include "gateway/request.h"
 
-#define CONNECT_STREAM_TYPE "application/connect+json"
-
 struct failure_answer {
 	unsigned status;
 	const char *type;

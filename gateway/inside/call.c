@@ -195,7 +195,7 @@ int call_write_message(struct call *call, json_t *message, struct error *err)
 	if (envelope_append(&envelope, owned) < 0)
 		return error_oom(err);
 	if (!request_has_begun(call->request)) {
-		request_add_text(call->request, "Content-Type", "application/connect+json");
+		request_add_text(call->request, "Content-Type", ENVELOPE_MEDIA_TYPE);
 		request_begin(call->request, 200, LENGTH_UNKNOWN);
 	}
 	call_write(call, buf_span(&envelope));
@@ -206,7 +206,7 @@ int call_end_stream(struct call *call, struct error *err)
 {
 	auto_buf struct buf envelope = { 0 };
 
-	if (envelope_append_end(&envelope) < 0)
+	if (envelope_append_end(&envelope, NULL) < 0)
 		return error_oom(err);
 	request_write(call->request, buf_span(&envelope));
 	request_finish(call->request);

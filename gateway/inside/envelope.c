@@ -1,6 +1,7 @@
 #include "gateway/inside/envelope.h"
 
 #include "lib/base64.h"
+#include "lib/json_guard.h"
 
 #define LENGTH_WIDTH 4
 #define FLAG_COMPRESSED 1
@@ -9,6 +10,7 @@
 ssize_t envelope_decode(struct span bytes, json_t **ret, struct error *err)
 {
 	auto_json json_t *message = NULL;
+	unsigned n_failures = json_failures();
 	uint32_t flags, len;
 	struct span text;
 
@@ -23,6 +25,8 @@ ssize_t envelope_decode(struct span bytes, json_t **ret, struct error *err)
 	if (!span_take(&bytes, len, &text))
 		return 0;
 	message = json_loadb((const char *)text.ptr, len, JSON_REJECT_DUPLICATES, NULL);
+	if (json_failures() != n_failures)
+		return error_oom(err);
 	if (!json_is_object(message))
 		return error_msg(err, EINVAL, "a message is not a JSON object");
 	*ret = take_ptr(&message);
@@ -34,12 +38,17 @@ static int append_header(struct buf *out, uint32_t flags, size_t len)
 	return buf_append_be(out, 1, flags) ?: buf_append_be(out, LENGTH_WIDTH, len);
 }
 
-int envelope_append(struct buf *out, const json_t *message)
+static int append_json(struct buf *out, uint32_t flags, const json_t *message)
 {
 	auto_buf struct buf text = { 0 };
 
-	return json_append_to(&text, message) ?: append_header(out, 0, text.len) ?:
+	return json_append_to(&text, message) ?: append_header(out, flags, text.len) ?:
 						 buf_append(out, buf_span(&text));
+}
+
+int envelope_append(struct buf *out, const json_t *message)
+{
+	return append_json(out, 0, message);
 }
 
 /* Written by hand, since jansson would copy all output twice and look at each byte of it. */
@@ -59,9 +68,9 @@ int envelope_append_output(struct buf *out, const char *channel, struct span byt
 	return buf_append(out, span_from(after));
 }
 
-int envelope_append_end(struct buf *out)
+int envelope_append_end(struct buf *out, json_t *error)
 {
-	struct span text = span_from("{}");
+	auto_json json_t *end = json_pack("{sO*}", "error", error);
 
-	return append_header(out, FLAG_END, text.len) ?: buf_append(out, text);
+	return end ? append_json(out, FLAG_END, end) : -ENOMEM;
 }

@@ -8,6 +8,7 @@
 
 #include <sys/types.h>
 
+#define ENVELOPE_MEDIA_TYPE "application/connect+json"
 #define ENVELOPE_HEADER 5
 #define ENVELOPE_MAX_MESSAGE (1 << 20)
 
@@ -17,5 +18,5 @@ ssize_t envelope_decode(struct span bytes, json_t **ret, struct error *err);
 int envelope_append(struct buf *out, const json_t *message);
 /* The event for a command's output. The channel is "stdout", "stderr" or "pty". */
 int envelope_append_output(struct buf *out, const char *channel, struct span bytes);
-/* The last one of a stream that has not failed. */
-int envelope_append_end(struct buf *out);
+/* The last one of a stream. The error is NULL if that has not failed. */
+int envelope_append_end(struct buf *out, json_t *error);

@@ -72,6 +72,8 @@ static int read_gzip(struct unwrap *unwrap, struct span *in, bool is_last, struc
 		zlib->next_out = room;
 		zlib->avail_out = INFLATED_PIECE;
 		r = inflate(zlib, Z_NO_FLUSH);
+		if (r == Z_MEM_ERROR)
+			return error_oom(err);
 		if (r != Z_OK && r != Z_STREAM_END && r != Z_BUF_ERROR)
 			return error_msg(err, EINVAL, "the body is not valid gzip");
 		unwrap->is_at_gzip_end = r == Z_STREAM_END;
