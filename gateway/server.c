@@ -7,6 +7,7 @@
 
 #include "gateway/exchange.h"
 #include "gateway/keyring.h"
+#include "gateway/status.h"
 #include "lib/http_body.h"
 #include "lib/listener.h"
 #include "lib/metrics.h"
@@ -257,6 +258,9 @@ static int read_head(struct connection *connection, struct span *in, struct erro
 	exchange = begin_exchange(connection);
 	if (!exchange)
 		return error_oom(err);
+	/* Elsewhere that code is a file's path. */
+	if (len == -ENAMETOOLONG)
+		err->code = ERROR_LONG_TARGET;
 	if (len < 0 || !span_take(in, len, &bytes) ||
 	    exchange_read_head(exchange, bytes, err) < 0) {
 		refuse_head(exchange, err);

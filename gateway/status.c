@@ -30,6 +30,7 @@ static const struct meaning {
 	{ ENOTEMPTY, 409, "failed_precondition" },
 	{ EPIPE, 409, "failed_precondition" },
 	{ EFBIG, 413, "invalid_argument" },
+	{ ERROR_LONG_TARGET, 414, "invalid_argument" },
 	{ EMEDIUMTYPE, 415, "invalid_argument" },
 	{ ERANGE, 416, "out_of_range" },
 	{ EAGAIN, 429, "resource_exhausted" },

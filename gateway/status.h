@@ -3,6 +3,8 @@
 
 #include "gateway/request.h"
 
+#define ERROR_LONG_TARGET EDESTADDRREQ
+
 struct failure_answer {
 	unsigned status;
 	const char *type;

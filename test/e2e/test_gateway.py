@@ -387,6 +387,10 @@ def test_what_is_public_answers_head(door):
     assert abs(parsedate_to_datetime(head.headers["Date"]).timestamp() - time.time()) < 600
 
 
+def test_a_long_target_has_its_own_status(door):
+    assert door.request("GET", "/" + "x" * 20000).status == 414
+
+
 def test_a_weak_tag_matches(door):
     tag = door.request("GET", "/").headers["ETag"]
     for tags, status in ((f'"a", W/{tag}', 304), ('"a"', 200)):
