@@ -193,7 +193,7 @@ def _stop(process, log):
     assert "Sanitizer" not in text, text
 
 
-def replica(stack, cluster, *flags):
+def replica(stack, cluster, *flags, wrapper=()):
     """One more, of this checkout's build, as a process on the node. It has `process` and `log`."""
     home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     token = cluster.system.kubectl("create", "token", PROGRAM.name, "--duration=6h").stdout.strip()
@@ -205,6 +205,7 @@ def replica(stack, cluster, *flags):
         port = spare.getsockname()[1]
 
     process = cluster.spawn(
+        *wrapper,
         PROGRAM,
         f"--kubeconfig={home / 'kubeconfig'}",
         f"--identity={secret_files(cluster.system, 'sunaba-gateway-identity', home / 'identity')}",
@@ -218,7 +219,9 @@ def replica(stack, cluster, *flags):
     stack.callback(_stop, process, home / "log")
 
     def has_spoken():
-        return "serves on port" in (home / "log").read_text() or process.poll() is not None
+        said = (home / "log").read_text()
+        assert "serves on port" in said or process.poll() is not None, said
+        return True
 
     eventually(has_spoken, "the gateway", pause=0.05)
     assert process.poll() is None, (home / "log").read_text()

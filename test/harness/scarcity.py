@@ -41,6 +41,7 @@ class Scarcity:
         }
         self.wrapper = ["env", *(f"{name}={value}" for name, value in self.environment.items())]
         self.maps = []
+        self.proc = Path("/proc")  # of the program's pid namespace
 
     def __enter__(self):
         return self
@@ -58,7 +59,7 @@ class Scarcity:
         """Fails the nth allocation from now, counting from 1, and `run` in a row."""
         board = self.board
         assert board.pid, "the program has not loaded the library"
-        self.maps = self.maps or read_maps(board.pid)
+        self.maps = self.maps or read_maps(self.proc / str(board.pid))
         board.seen = 0
         board.frames[:] = [0] * len(board.frames)
         board.first = nth
@@ -137,10 +138,10 @@ def choose(callers, sample):
     return sorted(itertools.islice(filter(None, turns), sample))
 
 
-def read_maps(pid):
-    """Where each file of the process begins, highest first. Nothing, if its pid is not ours."""
+def read_maps(process):
+    """Where each file of the process begins, highest first. Nothing, if it cannot be seen."""
     with contextlib.suppress(OSError):
-        rows = [line.split() for line in Path(f"/proc/{pid}/maps").read_text().splitlines()]
+        rows = [line.split() for line in (process / "maps").read_text().splitlines()]
         starts = [row for row in rows if len(row) == 6 and int(row[2], 16) == 0]
         return [(int(row[0].split("-")[0], 16), row[5]) for row in reversed(starts)]
     return []

@@ -91,6 +91,18 @@ static void only_an_applications_own_bearer_passes(UNUSED void **state)
 	assert_bearer(BYTES("opaque"), true);
 }
 
+static void *refuse(UNUSED size_t size)
+{
+	return NULL;
+}
+
+static void a_bearer_that_cannot_be_read_is_withheld(UNUSED void **state)
+{
+	json_set_alloc_funcs(refuse, free);
+	assert_jwt("{\"sub\":\"system:serviceaccount:a:b\"}", false);
+	json_set_alloc_funcs(malloc, free);
+}
+
 static void no_mixture_lets_a_link_through(UNUSED void **state)
 {
 	static const char *const parts[] = { "&", ";", "=", "?", ",", "a", "%", "sunaba-", "link" };
@@ -121,6 +133,7 @@ int main(void)
 		cmocka_unit_test(the_link_leaves_the_target),
 		cmocka_unit_test(credentials_are_withheld),
 		cmocka_unit_test(only_an_applications_own_bearer_passes),
+		cmocka_unit_test(a_bearer_that_cannot_be_read_is_withheld),
 		cmocka_unit_test(no_mixture_lets_a_link_through),
 	};
 
