@@ -60,7 +60,7 @@ def test_the_next_pod_takes_the_spare_and_is_a_pod_like_any_other(node, shared_n
     assert first.sh(noise).stdout != second.sh(noise).stdout
     fetch = "wget -qO- -T 20 http://{}.example.test/"
     assert "allowed.example.test" in second.sh(fetch.format("allowed")).stdout
-    assert second.sh(fetch.format("other"), check=False).returncode != 0
+    assert second.sh(fetch.format("other"), check=False).status != 0
 
     for kind, name in (("sandbox", "model"), ("sandbox", "heir"), ("egresspolicy", "heir")):
         shared_ns.delete(kind, name, "--wait=false")
@@ -71,11 +71,11 @@ def test_the_next_pod_takes_the_spare_and_is_a_pod_like_any_other(node, shared_n
 def test_another_namespace_never_gets_it(node, shared_ns, ns):
     ours = shared_ns.sandbox("tenant")
     shim, vmm = spare_after(node, ours)
+    origin, tenants = shim.argv[2], mapped_memory(vmm)
     theirs = ns.sandbox("stranger")
     assert Vm(node, theirs).shim.pid != shim.pid
 
     # Not even if the node is misled into giving it one.
-    origin, tenants = shim.argv[2], mapped_memory(vmm)
     spares.end_all(node)
     run(f"/var/lib/sunaba/bin/{SHIM}", theirs.uid, origin, "template", " " * 255, "standby")
     shim, vmm = spare_after(node, theirs)
