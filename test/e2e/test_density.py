@@ -15,9 +15,8 @@ pytestmark = pytest.mark.slow
 
 # For each sandbox, in the node daemon and its proxies together.
 MOST_DESCRIPTORS, MOST_MIB = 20, 0.5
-# A guest whose timer went on ticking would wake its VMM at least so often.
-GUEST_HZ = 250
-MOST_SHIM_WAKEUPS = 5
+# In a second. One timer that goes on ticking, in the guest or in QEMU, exceeds this.
+MOST_VMM_WAKEUPS, MOST_SHIM_WAKEUPS = 60, 5
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +73,7 @@ def test_the_daemons_grow_little_with_each(censuses):
 
 def test_idle_sandboxes_seldom_wake(censuses):
     _, many = censuses
-    assert 0 < mean(each.wakeups for each in many.vmms) < GUEST_HZ
+    assert 0 < mean(each.wakeups for each in many.vmms) <= MOST_VMM_WAKEUPS
     assert mean(each.wakeups for each in many.shims) <= MOST_SHIM_WAKEUPS
 
 
