@@ -183,14 +183,14 @@ static void read_body(struct admission *admission)
 						       .gone = request_finish };
 	struct request *request = admission->request;
 	const struct http_message *message = &request->head.message;
+	bool is_read_first = admission->route->flags & ROUTE_JSON;
+	bool has_messages = is_read_first || request->dialect == DIALECT_CONNECT_STREAM;
 
-	if (!(admission->route->flags & ROUTE_JSON) && request->dialect != DIALECT_CONNECT_STREAM) {
-		admit(admission);
-	} else if (is_protobuf(request)) {
+	if (has_messages && is_protobuf(request)) {
 		request_refuse(request, EMEDIUMTYPE, "Sunaba speaks only Connect's JSON codec");
-	} else if (is_compressed(request)) {
+	} else if (has_messages && is_compressed(request)) {
 		request_refuse(request, ENOSYS, "the only encoding of a message is identity");
-	} else if (!(admission->route->flags & ROUTE_JSON)) {
+	} else if (!is_read_first) {
 		admit(admission);
 	} else if (message->framing == HTTP_LENGTH && message->length > REQUEST_MAX_JSON) {
 		refuse_size(request);
