@@ -83,7 +83,11 @@ def info(caller):
 
 
 def timeout(caller):
-    return caller.ask("POST", f"/sandboxes/{caller.id}/timeout", {"timeout": HOUR})[0] == 204
+    """Without a time to suspend, only its record says that the sandbox is to pause."""
+    status, _ = caller.ask("POST", f"/sandboxes/{caller.id}/timeout", {"timeout": HOUR})
+    unarmed = {"metadata": {"annotations": {"sunaba.dev/suspend-at": None}}}
+    caller.namespace.patch("sandbox", "box", unarmed)
+    return status == 204
 
 
 def create(caller):
@@ -113,6 +117,7 @@ def sweep(plane, plane_ns, tmp_path):
         scarcity = stack.enter_context(Scarcity(PROGRAM.name))
         gateway = Gateway(stack, plane, tmp_path, scarcity.wrapper)
         caller = Caller(gateway, account(plane_ns).key, identity)
+        caller.namespace = plane_ns
 
         def run(call, sample):
             outcomes = caller.sweep(scarcity, call, sample)
