@@ -4,7 +4,6 @@
 #include "lib/jail.h"
 #include "lib/log.h"
 #include "lib/paths.h"
-#include "lib/text.h"
 #include "shim/pod.h"
 #include "shim/restore.h"
 #include "shim/settings.h"
@@ -12,13 +11,14 @@
 #include "shim/share.h"
 
 #include <stdio.h>
+#include <sys/stat.h>
 
 #define POLL_MS 10
 #define PREPARE_MS (120 * 1000)
 
 struct spare {
 	struct spare_config config;
-	char origin[PATH_MAX];
+	int origin; /* open, so that no other directory can get its inode's number */
 	struct batch rehearsal;
 	struct timer *poll, *deadline;
 };
@@ -30,6 +30,7 @@ static void spare_free(struct spare *spare)
 	batch_cancel(&spare->rehearsal);
 	timer_free(spare->poll);
 	timer_free(spare->deadline);
+	close_fd(&spare->origin);
 	free(spare);
 }
 
@@ -122,15 +123,20 @@ static void on_answer(void *ctx, UNUSED const void *response, const struct error
 static int launch(struct pod *pod, struct error *err)
 {
 	struct spare *spare = pod->spare;
+	const char *origin = spare->config.origin;
 	bool saved = spare->config.of_snapshot;
-	int r = saved ? vm_make_home(pod, err) ?: restore_link_vm(pod, spare->origin, err)
-		      : vm_hold(&pod->vm, spare->origin, err)
-				?: machine_load(spare->origin, &pod->vm.machine, err)
-				?: vm_copy_disk(pod, spare->origin, err);
+	int r;
 
+	spare->origin = open(origin, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	if (spare->origin < 0)
+		return error_set(err, errno, "open %s", origin);
+	r = saved ? vm_make_home(pod, err) ?: restore_link_vm(pod, origin, err)
+		  : vm_hold(&pod->vm, origin, err)
+			    ?: machine_load(origin, &pod->vm.machine, err)
+			    ?: vm_copy_disk(pod, origin, err);
 	if (r == 0)
 		r = saved ? vm_launch(pod, VMM_SAVED, pod->footprint.directory, err)
-			  : vm_launch(pod, VMM_CLONE, spare->origin, err);
+			  : vm_launch(pod, VMM_CLONE, origin, err);
 	if (r < 0)
 		return r;
 	vmm_set_oom_score(pod->vmm, JAIL_BUILDER_OOM_SCORE);
@@ -148,9 +154,9 @@ int spare_prepare(struct pod *pod, const struct spare_config *config, struct err
 	if (!spare)
 		return error_oom(err);
 	*spare = (struct spare){ .config = *config,
+				 .origin = -1,
 				 .poll = timer_new(await_stop, pod),
 				 .deadline = timer_new(on_deadline, pod) };
-	text_print(spare->origin, sizeof(spare->origin), "%s", config->origin);
 	pod->spare = spare;
 	r = spare->poll && spare->deadline ? footprint_init_spare(&pod->footprint, err)
 					   : error_oom(err);
@@ -178,11 +184,20 @@ int spare_move_in(struct pod *pod, struct footprint *footprint, struct error *er
 		       ?: vmm_move(pod->vmm, &pod->footprint.cgroup, err);
 }
 
+/* The name is no proof: a snapshot that is found damaged is replaced under the same one. */
+static bool came_from(const struct spare *spare, const char *directory)
+{
+	struct stat ours, named;
+
+	return fstat(spare->origin, &ours) == 0 && stat(directory, &named) == 0 &&
+	       ours.st_dev == named.st_dev && ours.st_ino == named.st_ino;
+}
+
 void spare_settle(struct pod *pod, const char *directory)
 {
 	if (!pod->spare)
 		return;
-	if (!text_equal(pod->spare->origin, directory) || settings_kata_guest() ||
+	if (!came_from(pod->spare, directory) || settings_kata_guest() ||
 	    json_flag(pod->plan, "restore", "disksOnly") ||
 	    vm_largest_volume(pod->plan) > pod->vm.largest_volume) {
 		log_info("the spare VM does not fit this pod");

@@ -1,5 +1,7 @@
 """Spare VMs: which pods they serve, and that such a pod is like any other."""
 
+import os
+import shutil
 import time
 
 import pytest
@@ -84,6 +86,21 @@ def test_another_namespace_never_gets_it(node, shared_ns, ns):
     assert vm.shim.pid == shim.pid and vm.vmm != vmm
     assert mapped_memory(vm.vmm) == mapped_memory(Vm(node, theirs).vmm) != tenants
     shared_ns.delete("sandbox", "tenant", "--wait=false")
+
+
+@pytest.mark.slow
+def test_it_does_not_serve_once_its_directory_has_been_replaced(node, ns):
+    """As a damaged snapshot's is, by the bucket's copy."""
+    shim, vmm = spare_after(node, ns.sandbox("first"))
+    origin = node.path(shim.argv[2])
+    copy = shutil.copytree(origin, f"{origin}.copy", copy_function=os.link)
+    node.kill(shim.pid, "STOP")  # it leaves if it sees the name missing
+    origin.rename(f"{origin}.old.draft")
+    os.rename(copy, origin)
+    node.kill(shim.pid, "CONT")
+
+    vm = Vm(node, ns.sandbox("second"))
+    assert vm.shim.pid == shim.pid and vm.vmm != vmm
 
 
 @pytest.mark.slow
