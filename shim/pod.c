@@ -240,6 +240,7 @@ static int launch(struct pod *pod, enum vmm_origin origin, const char *directory
 		r = vm_launch(pod, origin, directory, err);
 		if (r < 0)
 			return r;
+		child_free(take_ptr(&pod->presence.keeper));
 	}
 	node_link_set_runtime_root(pod->node, basename(pod->vm.machine.runtime_root));
 	if (!pod->restore || !pod->restore->needs_volumes)

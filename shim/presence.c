@@ -165,7 +165,7 @@ void presence_wake(struct pod *pod)
 /* ---- Leaving ---- */
 
 /* systemd removes a scope that is empty, and kubelet then finds the pod's slice wanting. */
-static int keep_scope(struct pod *pod, struct error *err)
+int presence_keep_scope(struct pod *pod, struct error *err)
 {
 	if (!text_equal(strrchr(pod->footprint.cgroup.path, '.'), ".scope"))
 		return 0;
@@ -205,7 +205,7 @@ static void on_captured(void *ctx, const struct error *failure)
 		refuse_sleep(pod, failure);
 	} else if (pod->presence.wanted) {
 		presence_stay(pod);
-	} else if (publish(pod, &err) < 0 || keep_scope(pod, &err) < 0) {
+	} else if (publish(pod, &err) < 0 || presence_keep_scope(pod, &err) < 0) {
 		refuse_sleep(pod, &err);
 	} else {
 		capture_end(pod);

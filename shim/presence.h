@@ -48,5 +48,7 @@ void presence_resume(struct pod *pod, void (*fn)(void *, const void *, const str
 		     void *ctx);
 /* The same, after long enough for the guest's clock to be wrong. */
 void presence_revive(struct pod *pod);
+/* Before a VMM ends that another will follow. Whoever launches that one frees the keeper. */
+int presence_keep_scope(struct pod *pod, struct error *err);
 /* Returns whether that is part of a sleep. */
 bool presence_vmm_ended(struct pod *pod);

@@ -201,6 +201,7 @@ void spare_settle(struct pod *pod, const char *directory)
 	    json_flag(pod->plan, "restore", "disksOnly") ||
 	    vm_largest_volume(pod->plan) > pod->vm.largest_volume) {
 		log_info("the spare VM does not fit this pod");
+		presence_keep_scope(pod, NULL);
 		spare_discard(pod);
 		return;
 	}
