@@ -18,6 +18,7 @@ static struct {
 	struct waiter *waiters;
 	bool wanted; /* by this pod's shim. Until then the events stay with the kernel. */
 	bool armed;
+	bool lacks_execs;
 } activity;
 
 static void arm(bool armed)
@@ -126,6 +127,11 @@ void activity_reset(void)
 {
 	activity_restore(true);
 	places_forget();
+	/* The pod must still hear of a source that does not work. */
+	if (activity.lacks_execs)
+		queue_note_loss(SUBJECT_PROCESSES, 0);
+	if (changes_have_failed())
+		queue_note_loss(SUBJECT_FILES, 0);
 }
 
 int activity_setup(struct error *err)
@@ -137,6 +143,7 @@ int activity_setup(struct error *err)
 		return error_oom(err);
 	if (execs_setup(on_news, &why) < 0) {
 		log_warning("processes are not reported: %s", why.message);
+		activity.lacks_execs = true;
 		queue_note_loss(SUBJECT_PROCESSES, 0);
 	}
 	changes_setup(on_news);

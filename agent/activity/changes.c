@@ -285,6 +285,14 @@ void changes_enable(bool enabled)
 	}
 }
 
+bool changes_have_failed(void)
+{
+	const struct filesystem *failed;
+
+	LL_SEARCH_SCALAR(filesystems, failed, has_failed, true);
+	return failed;
+}
+
 void changes_arm(bool armed)
 {
 	const struct filesystem *filesystem;

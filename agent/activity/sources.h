@@ -23,3 +23,5 @@ void changes_enable(bool enabled);
 void changes_arm(bool armed);
 bool changes_collect(void);
 void changes_discard(void);
+/* Whether some filesystem could not be watched. */
+bool changes_have_failed(void);
