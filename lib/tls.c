@@ -1,7 +1,9 @@
 #include "lib/tls.h"
 
+#include "lib/hostname.h"
 #include "lib/ip.h"
 #include "lib/loop.h"
+#include "lib/text.h"
 
 #include <openssl/err.h>
 #include <openssl/pem.h>
@@ -120,13 +122,17 @@ int tls_serve_one_client(X509 *certificate, EVP_PKEY *key, struct span root, con
 
 static bool set_name(SSL *ssl, const char *name)
 {
+	size_t len = strlen(name);
 	struct ip_addr address;
+	char bare[HOSTNAME_SIZE];
 
-	/* RFC 6066, 3: an address is no server name. */
+	/* RFC 6066, 3: an address is no server name, and a name has no final dot. */
 	if (ip_parse(name, &address) == 0)
 		return X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(ssl), name);
+	len -= len > 1 && name[len - 1] == '.';
 	SSL_set_hostflags(ssl, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
-	return SSL_set1_host(ssl, name) && SSL_set_tlsext_host_name(ssl, name);
+	return text_print(bare, sizeof(bare), "%.*s", (int)len, name) >= 0 &&
+	       SSL_set1_host(ssl, bare) && SSL_set_tlsext_host_name(ssl, bare);
 }
 
 static int start(struct stream *stream, SSL_CTX *context, const char *name, int min_version,

@@ -1,6 +1,7 @@
 #include "lib/fetch/fetch.h"
 
 #include "test/unit/lib/kube_peer.h"
+#include "test/unit/tls_server.h"
 
 static struct {
 	struct fetch_route route;
@@ -206,6 +207,25 @@ static void those_beyond_the_limit_wait_their_turn(UNUSED void **state)
 	assert_int_equal(fetch_answer(last)->status, 200);
 }
 
+static void a_final_dot_is_no_part_of_the_certified_name(UNUSED void **state)
+{
+	auto_with(SSL_CTX_free) SSL_CTX *tls = SSL_CTX_new(TLS_client_method());
+	auto_fetch struct fetch *fetch = NULL;
+
+	server_start();
+	server_certify("a.test", true);
+	assert_true(SSL_CTX_load_verify_file(tls, server.ca_file));
+	assert_int_equal(fetch_url_parse("https://a.test.", &test.route.url), 0);
+	test.route.url.port = server.port;
+	test.route.pinned = (struct fetch_addresses){ { ip_from_v4(INADDR_LOOPBACK) }, 1 };
+	test.origin = fetch_origin_new(&test.route, 20000);
+	fetch_origin_set_tls(test.origin, tls);
+	fetch = get("/");
+	run_until(test.n_ended);
+	server_stop();
+	assert_int_equal(fetch_answer(fetch)->status, 200);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -219,6 +239,7 @@ int main(void)
 		TEST(the_next_address_is_tried_and_a_date_is_a_delay),
 		TEST(a_proxy_is_sent_nothing_more_until_it_agrees),
 		TEST(those_beyond_the_limit_wait_their_turn),
+		TEST(a_final_dot_is_no_part_of_the_certified_name),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
