@@ -226,6 +226,7 @@ static void on_closed(void *ctx, const struct error *why)
 	} else if (connection->used && !fetch->heard) {
 		connection_free(take_ptr(&fetch->connection));
 		fetch->answer.resent = true;
+		fetch->answer.sent = false;
 		dial(fetch);
 	} else {
 		bool whole = fetch->answer.status && fetch->body.framing == HTTP_UNTIL_CLOSE &&

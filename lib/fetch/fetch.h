@@ -29,7 +29,7 @@ struct fetch_request {
 
 /* What is known so far. */
 struct fetch_answer {
-	bool sent;   /* a connection came about, so the server may have acted */
+	bool sent;   /* a connection came about for the last try */
 	bool resent; /* because a used connection died with no answer */
 	struct ip_addr address;
 	unsigned status; /* 0 until the head has come */

@@ -226,6 +226,24 @@ static void a_final_dot_is_no_part_of_the_certified_name(UNUSED void **state)
 	assert_int_equal(fetch_answer(fetch)->status, 200);
 }
 
+static void a_second_try_that_cannot_connect_is_not_sent(UNUSED void **state)
+{
+	auto_fetch struct fetch *first = get("/first"), *second = NULL;
+	struct call *call;
+
+	answer(take("GET /first "), 200, "");
+	run_until(test.n_ended);
+	assert_true(fetch_answer(first)->sent);
+	second = get("/second");
+	call = take("GET /second ");
+	assert_int_equal(shutdown(peer.fd, SHUT_RD), 0);
+	close_fd(&call->fd);
+	run_until(test.n_ended);
+	assert_int_equal(test.failure.code, ECONNREFUSED);
+	assert_true(fetch_answer(second)->resent);
+	assert_false(fetch_answer(second)->sent);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -240,6 +258,7 @@ int main(void)
 		TEST(a_proxy_is_sent_nothing_more_until_it_agrees),
 		TEST(those_beyond_the_limit_wait_their_turn),
 		TEST(a_final_dot_is_no_part_of_the_certified_name),
+		TEST(a_second_try_that_cannot_connect_is_not_sent),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
