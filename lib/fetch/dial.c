@@ -15,6 +15,8 @@
 /* A server that vanishes is noticed within half a minute, even by a watch that only reads. */
 #define KEEPALIVE_IDLE_S 10
 #define KEEPALIVE_INTERVAL_S 2
+/* TCP sends no keep-alives while a request is unacknowledged. */
+#define UNACKNOWLEDGED_MS 28000
 
 struct fetch_dial {
 	const struct fetch_route *route;
@@ -50,6 +52,7 @@ static void succeed(struct fetch_dial *dial)
 	inet_option(dial->fd, SOL_SOCKET, SO_KEEPALIVE, 1);
 	inet_option(dial->fd, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE_S);
 	inet_option(dial->fd, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_INTERVAL_S);
+	inet_option(dial->fd, IPPROTO_TCP, TCP_USER_TIMEOUT, UNACKNOWLEDGED_MS);
 	dial->fn(dial->ctx, take_fd(&dial->fd), dial->addresses.items[dial->n_tried - 1], NULL);
 }
 
