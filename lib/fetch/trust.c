@@ -3,7 +3,8 @@
 #include <openssl/err.h>
 #include <openssl/pem.h>
 
-#define PUBLIC_ROOTS "/etc/ssl/certs/ca-certificates.crt"
+#define ROOTS_DIRECTORY "/etc/ssl/certs"
+#define PUBLIC_ROOTS ROOTS_DIRECTORY "/ca-certificates.crt"
 
 void fetch_trust_done(struct fetch_trust *trust)
 {
@@ -68,7 +69,7 @@ int fetch_trust_context(const struct fetch_trust *trust, SSL_CTX **ret, struct e
 	if (!tls)
 		return tls_error(err, "set up TLS");
 	if (trust->ca.len ? !add_each(tls, &trust->ca, add_root)
-			  : !SSL_CTX_load_verify_file(tls, PUBLIC_ROOTS))
+			  : !SSL_CTX_load_verify_locations(tls, PUBLIC_ROOTS, ROOTS_DIRECTORY))
 		return tls_error(err, "read %s", trust->ca.len ? "the CA" : PUBLIC_ROOTS);
 	/* A kubeconfig may have both in one file. */
 	if (trust->certificate.len &&

@@ -3,7 +3,7 @@
 
 #include "lib/tls.h"
 
-/* In PEM. Without a CA, Debian's public roots count. The certificate and its key are optional. */
+/* In PEM. Without a CA, those in /etc/ssl/certs count. The certificate and its key are optional. */
 struct fetch_trust {
 	struct buf ca, certificate, key;
 };
