@@ -24,11 +24,12 @@
 #include "lib/shortage.h"
 
 #define SPELL_MS 5
+#define RETRY_MS 1000
 
 struct planner {
 	struct controller *controller;
 	json_t *marked; /* pods' names as keys, by namespace, both in order of their turn */
-	struct timer *timer;
+	struct timer *timer, *retry;
 	bool started;
 };
 
@@ -83,11 +84,19 @@ void planner_drop(struct planner *planner, const json_t *pod)
 	network_policy_on_plan(planner->controller, pod);
 }
 
-/* Out of memory. The pod's old plan may allow what is now revoked. */
+/*
+ * The pod's old plan may allow what is now revoked. This notes no shortage, or a pod that always
+ * fails would stop the controller for every tenant.
+ */
 static void give_up(struct planner *planner, const json_t *pod)
 {
 	planner_drop(planner, pod);
-	shortage_unless(false);
+	timer_start(planner->retry, RETRY_MS);
+}
+
+static void retry(void *planner)
+{
+	planner_mark_all(planner);
 }
 
 static void update(struct planner *planner, const json_t *pod)
@@ -219,8 +228,9 @@ struct planner *planner_new(struct controller *controller)
 		return NULL;
 	*planner = (struct planner){ .controller = controller,
 				     .marked = json_object(),
-				     .timer = timer_new(work, planner) };
-	if (planner->marked && planner->timer)
+				     .timer = timer_new(work, planner),
+				     .retry = timer_new(retry, planner) };
+	if (planner->marked && planner->timer && planner->retry)
 		return planner;
 	planner_free(planner);
 	return NULL;
@@ -232,5 +242,6 @@ void planner_free(struct planner *planner)
 		return;
 	json_decref(planner->marked);
 	timer_free(planner->timer);
+	timer_free(planner->retry);
 	free(planner);
 }

@@ -28,6 +28,7 @@ static json_t *all_pods, *assigned;
 #define network_policy_on_plan(controller, pod) (void)(controller)
 #define claim_on_plan(controller, pod) (void)(controller)
 #define fleet_assign(fleet, node, plan, findings) json_array_append(assigned, json_at(plan, "name"))
+#define fleet_drop(fleet, uid) (void)(uid)
 #include "controller/planner.c"
 /* NOLINTEND(bugprone-suspicious-include) */
 
@@ -67,10 +68,36 @@ static void namespaces_take_turns_and_marks_merge(UNUSED void **state)
 	json_decref(assigned);
 }
 
+static void count_shortage(void *count)
+{
+	++*(int *)count;
+}
+
+static void a_plan_that_fails_is_tried_again_and_is_no_shortage(UNUSED void **state)
+{
+	struct controller controller = { .settings = &(struct settings){ 0 } };
+	struct planner *planner = planner_new(&controller);
+	int n_shortages = 0;
+
+	all_pods = json_object();
+	controller.caches[CACHE_PODS] = (struct kube_cache *)all_pods;
+	assigned = NULL; /* so that nothing can be assigned */
+	shortage_watch(count_shortage, &n_shortages);
+	add_pods("odd", 1);
+	planner_start(planner);
+	shortage_watch(NULL, NULL);
+	assert_int_equal(n_shortages, 0);
+	assert_true(timer_running(planner->retry));
+	planner_free(planner);
+	loop_settle();
+	json_decref(all_pods);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(namespaces_take_turns_and_marks_merge),
+		cmocka_unit_test(a_plan_that_fails_is_tried_again_and_is_no_shortage),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
