@@ -69,7 +69,7 @@ bool vmm_is_loaded(const struct vmm *vmm);
 /* Until vmm_continue(). Before vmm_restore(), it keeps the guest from running at all. */
 void vmm_stop(struct vmm *vmm);
 void vmm_continue(struct vmm *vmm);
-/* As cgroup_admit(), for its processes. The memory that they have touched stays charged to the old cgroup. */
+/* As cgroup_admit(), for its processes. Their memory so far stays charged to the old cgroup. */
 int vmm_move(struct vmm *vmm, const struct cgroup *cgroup, struct error *err);
 bool vmm_busy(const struct vmm *vmm);
 /* NULL unless the machine shares files, and once the server has died, which ends the VM. */

@@ -9,6 +9,6 @@ struct spares_config {
 	unsigned lifetime_ms;
 };
 
-int spares_start(const struct spares_config *config, struct error *err);
+int spares_start(const struct spares_config *wanted, struct error *err);
 /* Ends every spare, and allows no more. */
 void spares_stop(void);

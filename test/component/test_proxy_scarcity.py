@@ -6,6 +6,7 @@ import itertools
 import select
 import socket
 import ssl
+import threading
 import time
 
 import pytest
@@ -235,7 +236,7 @@ def test_websocket(sweeper, net):
 def test_udp(sweeper, net):
     def echo(server):
         with contextlib.suppress(OSError):
-            while received := server.recvfrom(64):
+            while (received := server.recvfrom(64))[0] != b"end":
                 server.sendto(*received)
 
     def request():
@@ -246,8 +247,11 @@ def test_udp(sweeper, net):
 
     box = attach(sweeper, [{**NETWORK, "cidrs": [f"{ORIGIN}/32"]}])
     with serve_at(net, ORIGIN) as server, serve_at(net, OTHER) as forbidden:
-        spawn(echo, server)
+        (echoing := threading.Thread(target=echo, args=[server])).start()
         sweeper.sweep(request)
+        # A thread that still waited on the socket would keep its port from the next test.
+        server.sendto(b"end", server.getsockname())
+        echoing.join()
         forbidden.setblocking(False)
         with pytest.raises(BlockingIOError):
             forbidden.recv(64)

@@ -145,7 +145,7 @@ static inline struct network *rig_network(unsigned index)
 	struct network *network = NULL;
 
 	must(network_new(index, &network, &rig_error));
-	must(network_join(network, RIG_OWN_NETNS, &rig_error));
+	must(network ? network_join(network, RIG_OWN_NETNS, &rig_error) : -ENOMEM);
 	return network;
 }
 

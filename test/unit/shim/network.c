@@ -45,15 +45,14 @@ static void it_finds_the_pods_address(UNUSED void **state)
 
 static void bad_arguments_are_named(UNUSED void **state)
 {
-	struct network *network = NULL;
+	struct network *network = NULL, unjoined = { 0 };
 
 	rig_require();
 	assert_int_equal(network_new(NETLINK_LOOPBACK, &network, NULL), -EINVAL);
-	must(network_new(2, &network, &rig_error));
-	assert_int_equal(network_join(network, "/run/missing", NULL), -ENOENT);
-	assert_int_equal(network_join(network, "/dev/null", &rig_error), -EINVAL);
+	assert_int_equal(network_join(&unjoined, "/run/missing", NULL), -ENOENT);
+	assert_int_equal(network_join(&unjoined, "/dev/null", &rig_error), -EINVAL);
 	assert_non_null(strstr(rig_error.message, "/dev/null"));
-	network_free(network);
+	close(unjoined.fds[ATTACHMENT_POD_NETNS]);
 }
 
 int main(void)
