@@ -82,13 +82,15 @@ static void on_detached(void *child, UNUSED int status)
 /* The installed program, and not this one: it is what containerd will start for the next pod. */
 void standby_leave(const struct pod *pod, const char *origin, bool of_snapshot)
 {
+	static const char installed[] = BIN_DIRECTORY "/" SHIM_NAME;
 	static struct child *child;
 	char room[TITLE_ROOM];
-	const char *argv[ARGS + 1] = {
-		BIN_DIRECTORY "/" SHIM_NAME, [ARG_UID] = pod->uid,
-		[ARG_ORIGIN] = origin,	     [ARG_KIND] = of_snapshot ? "snapshot" : "template",
-		[ARG_ROOM] = room,	     [ARG_ACTION] = STANDBY_ACTION
-	};
+	const char *argv[ARGS + 1] = { installed,
+				       [ARG_UID] = pod->uid,
+				       [ARG_ORIGIN] = origin,
+				       [ARG_KIND] = of_snapshot ? "snapshot" : "template",
+				       [ARG_ROOM] = room,
+				       [ARG_ACTION] = STANDBY_ACTION };
 	struct child_spec spec = { .exec = exec_standby,
 				   .arg = argv,
 				   .fds = (int[]){ -1, -1, -1 },

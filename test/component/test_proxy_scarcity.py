@@ -6,7 +6,6 @@ import itertools
 import select
 import socket
 import ssl
-import threading
 import time
 
 import pytest
@@ -247,7 +246,7 @@ def test_udp(sweeper, net):
 
     box = attach(sweeper, [{**NETWORK, "cidrs": [f"{ORIGIN}/32"]}])
     with serve_at(net, ORIGIN) as server, serve_at(net, OTHER) as forbidden:
-        (echoing := threading.Thread(target=echo, args=[server])).start()
+        echoing = spawn(echo, server)
         sweeper.sweep(request)
         # A thread that still waited on the socket would keep its port from the next test.
         server.sendto(b"end", server.getsockname())
