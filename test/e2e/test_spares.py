@@ -79,7 +79,8 @@ def test_another_namespace_never_gets_it(node, shared_ns, ns):
 
     # Not even if the node is misled into giving it one.
     spares.end_all(node)
-    run(f"/var/lib/sunaba/bin/{SHIM}", theirs.uid, origin, "template", " " * 255, "standby")
+    argv = (f"/var/lib/sunaba/bin/{SHIM}", theirs.uid, origin, "template", " " * 255, "standby")
+    run("sh", "-c", '"$@" </dev/null >/dev/null 2>&1', "sh", *argv)
     shim, vmm = spare_after(node, theirs)
     assert mapped_memory(vmm) == tenants
     vm = Vm(node, ns.sandbox("misled"))
