@@ -216,27 +216,37 @@ def frozen_build(node, kind):
     return job
 
 
+def has_container(cluster, pod):
+    """Whether containerd has more of the pod than its sandbox."""
+    mine = f'labels."io.kubernetes.pod.uid"=={pod.uid}'
+    listing = cluster.run("ctr", "-n", "k8s.io", "containers", "list", "--quiet", mine)
+    return len(listing.stdout.split()) > 1
+
+
 @pytest.mark.slow
+@pytest.mark.parametrize("kind", ["template", "image"])
 @pytest.mark.parametrize("daemons", [DAEMONS[:1], DAEMONS[1:2], DAEMONS[2:]], ids="+".join)
-def test_a_pod_starts_though_a_daemon_dies_during_each_build(cluster, ns, image, daemons):
-    node, shims = cluster.node, []
+def test_a_pod_starts_though_a_daemon_dies_during_a_build(cluster, ns, image, daemons, kind):
+    node = cluster.node
+    body = manifest("first", image=image, spec={"restartPolicy": "Always"})
 
     def shims_have_left():
         return not any(each.proc.exists() for each in shims)
 
-    with applied(ns, manifest("first", image=image, spec={"restartPolicy": "Always"})) as (pod,):
-        for kind in ("template", "image"):
-            job = frozen_build(node, kind)
-            try:
-                shims += eventually(lambda: shims_of(node, pod.uid), "a shim to wait for the build")
-                for daemon in daemons:
-                    node.crash(daemon)
-                if kind == "template" and "containerd" in daemons:
-                    # The next one kills the half-made task, and never says Delete or Shutdown.
-                    eventually(shims_have_left, "the shim to leave", timeout=45)
-            finally:
-                if "sunaba-node" not in daemons:
-                    job.send("CONT")
+    with applied(ns, body) as (pod,):
+        job = frozen_build(node, kind)  # both begin when the plan comes
+        try:
+            shims = eventually(lambda: shims_of(node, pod.uid), "a shim to wait for the build")
+            if kind == "image":
+                eventually(lambda: has_container(cluster, pod), "the shim to need the image")
+            for daemon in daemons:
+                node.crash(daemon)
+            if kind == "template" and "containerd" in daemons:
+                # The next one kills the half-made task, and never says Delete or Shutdown.
+                eventually(shims_have_left, "the shim to leave", timeout=45)
+        finally:
+            if "sunaba-node" not in daemons:
+                job.send("CONT")
 
         eventually(lambda: is_ready(pod), "the pod to start")
         assert eventually(lambda: pod.exec("cat", "/name"), "exec").stdout == image
