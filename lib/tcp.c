@@ -46,11 +46,11 @@ void tcp_keep_alive(int fd)
 	inet_option(fd, IPPROTO_TCP, TCP_KEEPCNT, PROBES);
 }
 
-void tcp_cut(int fd)
+void tcp_cut_on_close(int fd, bool on)
 {
-	const struct linger at_once = { .l_onoff = 1 };
+	const struct linger linger = { .l_onoff = on };
 
-	setsockopt(fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once));
+	setsockopt(fd, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger));
 }
 
 bool tcp_was_cut(int fd)
@@ -65,7 +65,7 @@ void tcp_abandon(int fd)
 	int unsent = 0;
 
 	if (ioctl(fd, SIOCOUTQNSD, &unsent) < 0 || unsent > 0)
-		tcp_cut(fd);
+		tcp_cut_on_close(fd, true);
 }
 
 void tcp_peer_address(int fd, char out[INET6_ADDRSTRLEN])

@@ -7,8 +7,8 @@
 int tcp_connect(const char *address, unsigned port, int *ret_fd);
 /* A peer that vanishes is then noticed within about a minute. */
 void tcp_keep_alive(int fd);
-/* Before a close, which this makes a reset: the peer must not take it for the end. */
-void tcp_cut(int fd);
+/* Makes a close a reset, also at this process's death: the peer must not take it for the end. */
+void tcp_cut_on_close(int fd, bool on);
 /* Once its input has ended, unless this side has shut its output down. */
 bool tcp_was_cut(int fd);
 /* Before a close. A FIN would wait behind what the peer is not reading, so this makes it a reset.

@@ -174,6 +174,8 @@ void line_join(struct line *line, int fd, unsigned patience_ms, struct witness *
 	line->stage = STAGE_JOINED;
 	line->patience_ms = patience_ms;
 	line->witness = witness;
+	/* A port's bytes have no frames, so an ordinary close would pass for their end. */
+	tcp_cut_on_close(stream_fd(line->gateway), true);
 	await_shim(line);
 }
 
@@ -210,10 +212,12 @@ static void on_drained(void *ctx)
 {
 	struct line *line = ctx;
 
-	if (line->stage == STAGE_JOINED)
+	if (line->stage == STAGE_JOINED) {
 		await_shim(line);
-	else if (line->stage == STAGE_ENDING)
+	} else if (line->stage == STAGE_ENDING) {
+		tcp_cut_on_close(stream_fd(line->gateway), false);
 		shutdown(stream_fd(line->gateway), SHUT_WR);
+	}
 }
 
 static void on_closed(void *ctx, const struct error *why)
@@ -221,16 +225,6 @@ static void on_closed(void *ctx, const struct error *why)
 	struct line *line = ctx;
 
 	line->handler->closed(line->ctx, why);
-}
-
-/* A port's bytes have no frames, so an ordinary close would pass for their end. */
-static void on_stream_closed(void *ctx, const struct error *why)
-{
-	struct line *line = ctx;
-
-	if (line->shim_has_spoken && why->code != ECONNRESET)
-		tcp_cut(stream_fd(line->gateway));
-	on_closed(line, why);
 }
 
 static bool is_abandoned(struct line *line)
@@ -263,7 +257,7 @@ struct line *line_new(int fd, SSL_CTX *tls, const struct line_handler *handler, 
 {
 	static const struct stream_handler stream_handler = {
 		.input = on_input,
-		.closed = on_stream_closed,
+		.closed = on_closed,
 		.drained = on_drained,
 		.max_input = SESSION_MAX_FRAME,
 		.max_output = 2 * SESSION_MAX_FRAME,

@@ -332,11 +332,14 @@ def test_a_restart_of_the_node_daemon_ends_lines_and_spares_commands(cluster, ga
     with (
         gateway.session(target, "start", argv=["sleep", "1000"]) as free,
         gateway.session(target, "start", argv=["sleep", "1000"], bound=True) as bound,
+        gateway.open(target, "port", port=ECHO) as port,
     ):
         spared, killed = (line.until("started")["pid"] for line in (free, bound))
+        assert port.receive()["type"] == "opened"
         cluster.node.crash("sunaba-node")
         with contextlib.suppress(ConnectionError):
             assert free.receive() is None
+        assert port.was_reset(), "a close would pass for the end of the port's bytes"
     cluster.node.wait_for_daemons()
     gateway.find_node()
     assert pids() & {spared, killed} == {spared}

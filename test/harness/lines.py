@@ -4,6 +4,7 @@ import base64
 import contextlib
 import hashlib
 import json
+import select
 import socket
 import ssl
 import struct
@@ -81,6 +82,12 @@ class Line(Frames):
         """Closes at once, even if much is still unsent."""
         self.tls.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         self.close()
+
+    def was_reset(self):
+        """Waits for the peer's end, and tells which kind it was."""
+        ending = select.poll()
+        ending.register(self.tls, select.POLLRDHUP)
+        return any(events & select.POLLHUP for _, events in ending.poll(TIMEOUT * 1000))
 
     def fill(self, piece):
         """Sends that over and over, until nothing more is taken. Returns how many went."""
