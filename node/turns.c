@@ -20,7 +20,7 @@ struct turn {
 DEFINE_CLEANUP(struct turn *, turn_free)
 
 static struct turns_config config;
-static struct turn *waiting, *under_way; /* oldest first */
+static struct turn *waiting, *under_way;
 
 static unsigned count(const struct turn *list, const char *namespace)
 {
@@ -40,6 +40,20 @@ static void move(struct turn *turn, struct turn **list)
 		DL_APPEND(*list, turn);
 }
 
+/* Of namespaces with as many turns under way, the one that went last then goes last. */
+static void send_back(const char *namespace)
+{
+	struct turn *turn, *rest, *its = NULL;
+
+	DL_FOREACH_SAFE(waiting, turn, rest) {
+		if (text_equal(turn->namespace, namespace)) {
+			DL_DELETE(waiting, turn);
+			DL_APPEND(its, turn);
+		}
+	}
+	DL_CONCAT(waiting, its);
+}
+
 static void admit(void)
 {
 	while (waiting && (!config.most || count(under_way, NULL) < config.most)) {
@@ -50,6 +64,7 @@ static void admit(void)
 				next = turn;
 		}
 		move(next, &under_way);
+		send_back(next->namespace);
 		timer_start(next->timer, 0);
 	}
 }

@@ -46,6 +46,22 @@ static void a_burst_waits_and_another_namespace_goes_ahead_of_it(UNUSED void **s
 	assert_order("abxd");
 }
 
+static void namespaces_go_in_rounds_on_one_cpu(UNUSED void **state)
+{
+	static const char *const namespaces[] = { "busy", "busy", "busy", "busy", "x", "y" };
+	static char letters[] = "abcdxy";
+	struct turn *turns[ARRAY_SIZE(namespaces)];
+
+	configure(1, 60000);
+	for (size_t i = 0; i < ARRAY_SIZE(turns); i++)
+		turns[i] = turn_new(namespaces[i], on_turn, &letters[i]);
+	for (size_t i = 0; i < ARRAY_SIZE(turns); i++) {
+		run_until(order[i]);
+		turn_free(turns[strchr(letters, order[i]) - letters]);
+	}
+	assert_order("abxycd");
+}
+
 static void a_turn_that_is_never_ended_lapses_once(UNUSED void **state)
 {
 	struct turn *stuck, *next, *last;
@@ -80,6 +96,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test_teardown(a_burst_waits_and_another_namespace_goes_ahead_of_it,
 					  settle),
+		cmocka_unit_test_teardown(namespaces_go_in_rounds_on_one_cpu, settle),
 		cmocka_unit_test_teardown(a_turn_that_is_never_ended_lapses_once, settle),
 		cmocka_unit_test_teardown(without_a_limit_none_waits, settle),
 	};
