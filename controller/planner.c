@@ -20,6 +20,7 @@
 #include "controller/triggers.h"
 #include "controller/vault/vault.h"
 #include "lib/clock.h"
+#include "lib/log.h"
 #include "lib/loop.h"
 #include "lib/shortage.h"
 
@@ -91,12 +92,24 @@ void planner_drop(struct planner *planner, const json_t *pod)
 static void give_up(struct planner *planner, const json_t *pod)
 {
 	planner_drop(planner, pod);
+	if (timer_running(planner->retry))
+		return;
+	log_warning("%s/%s has no plan until the next try", kube_namespace(pod), kube_name(pod));
 	timer_start(planner->retry, RETRY_MS);
 }
 
-static void retry(void *planner)
+static void retry(void *ctx)
 {
-	planner_mark_all(planner);
+	struct planner *planner = ctx;
+	json_t *all = kube_cache_all(planner->controller->caches[CACHE_PODS]), *pods, *pod;
+	const char *namespace, *name;
+
+	json_object_foreach(all, namespace, pods) {
+		json_object_foreach(pods, name, pod) {
+			if (!fleet_plan(planner->controller->fleet, kube_uid(pod)))
+				planner_mark(planner, pod);
+		}
+	}
 }
 
 static void update(struct planner *planner, const json_t *pod)

@@ -28,6 +28,7 @@ static json_t *all_pods, *assigned;
 #define network_policy_on_plan(controller, pod) (void)(controller)
 #define claim_on_plan(controller, pod) (void)(controller)
 #define fleet_assign(fleet, node, plan, findings) json_array_append(assigned, json_at(plan, "name"))
+#define fleet_plan(fleet, uid) (text_equal(uid, "planned") ? all_pods : NULL)
 #define fleet_drop(fleet, uid) (void)(uid)
 #include "controller/planner.c"
 /* NOLINTEND(bugprone-suspicious-include) */
@@ -73,7 +74,7 @@ static void count_shortage(void *count)
 	++*(int *)count;
 }
 
-static void a_plan_that_fails_is_tried_again_and_is_no_shortage(UNUSED void **state)
+static void a_plan_that_fails_is_tried_again_alone_and_is_no_shortage(UNUSED void **state)
 {
 	struct controller controller = { .settings = &(struct settings){ 0 } };
 	struct planner *planner = planner_new(&controller);
@@ -88,8 +89,16 @@ static void a_plan_that_fails_is_tried_again_and_is_no_shortage(UNUSED void **st
 	shortage_watch(NULL, NULL);
 	assert_int_equal(n_shortages, 0);
 	assert_true(timer_running(planner->retry));
+
+	add_pods("even", 1);
+	json_object_set_new(json_at(all_pods, "even", "even0", "metadata"), "uid",
+			    json_string("planned"));
+	assigned = json_array();
+	loop_run();
+	assert_json(assigned, "['odd0']");
 	planner_free(planner);
 	loop_settle();
+	json_decref(assigned);
 	json_decref(all_pods);
 }
 
@@ -97,7 +106,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(namespaces_take_turns_and_marks_merge),
-		cmocka_unit_test(a_plan_that_fails_is_tried_again_and_is_no_shortage),
+		cmocka_unit_test(a_plan_that_fails_is_tried_again_alone_and_is_no_shortage),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
