@@ -2,21 +2,20 @@
 
 import base64
 import json
-import os
 import socket
 import subprocess
 import threading
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
+from devtools.paths import BUILD
 from harness.audit_verifier import LINE, digest, lines_of, start, statement
 from harness.commands import eventually
 
-BIN = Path(os.environ.get("SUNABA_BUILD", "build"), "bin").resolve()
+BIN = BUILD / "bin"
 PROGRAM = BIN / "sunaba-node"
 MIB = 1 << 20
 DAY = 86400

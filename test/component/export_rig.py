@@ -1,17 +1,16 @@
 """The real writer of the audit store and the real sender, with a test in place of their daemon."""
 
 import json
-import os
 import socket
 import struct
 import subprocess
 import threading
 from contextlib import suppress
-from pathlib import Path
 
+from devtools.paths import BUILD
 from harness.commands import eventually
 
-PROGRAM = Path(os.environ.get("SUNABA_BUILD", "build"), "bin/sunaba-node").resolve()
+PROGRAM = BUILD / "bin/sunaba-node"
 HEADER = struct.Struct(">IHH")
 MIB = 1 << 20
 TIME = "2026-01-01T00:00:00.123Z"

@@ -21,6 +21,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from devtools.paths import BUILD
+
 ORIGIN, OTHER, RESOLVER = "203.0.113.10", "203.0.113.66", "203.0.113.53"
 ORIGIN6 = "2001:db8::10"
 SEARCH = ["sunaba-system.svc.cluster.local", "svc.cluster.local", "cluster.local"]
@@ -312,7 +314,7 @@ class Proxy:
         self.lock = threading.Lock()
         self.stderr = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self.channel, theirs = socket.socketpair()
-        program = Path(os.environ.get("SUNABA_BUILD", "build"), "bin/sunaba-proxy").resolve()
+        program = BUILD / "bin/sunaba-proxy"
         command = ["unshare", "--net", "sh", "-c", 'exec "$0" --debug 3<&0 </dev/null', program]
         with theirs:
             self.process = subprocess.Popen([*wrapper, *command], stdin=theirs, stderr=self.stderr)

@@ -140,10 +140,6 @@ class Collector:
         (found,) = eventually(root, f"{name} with {attributes}", timeout, pause=0.05)
         return Trace(found, self.spans)
 
-    def orphans(self):
-        ids = {each.id for each in self.spans}
-        return [each for each in self.spans if each.parent and each.parent not in ids]
-
 
 class Server:
     """Serves an app on loopback. Once stopped, it refuses connections until it is started again."""

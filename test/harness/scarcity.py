@@ -11,7 +11,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-LIBRARY = Path(os.environ.get("SUNABA_BUILD", "build"), "preload/scarcity.so").resolve()
+from devtools.paths import BUILD
+
+LIBRARY = BUILD / "preload/scarcity.so"
 SEED = int(os.environ.get("SUNABA_SCARCITY_SEED", "1"))
 
 
