@@ -86,7 +86,7 @@ static void offer(struct caller *caller, const char *uid)
 {
 	auto_json json_t *kind = kind_of(uid);
 
-	/* A spare would take the CPU from those that wait, and the last of them offers one too. */
+	/* A spare would take the CPU from the pods that wait for their turn. */
 	if (!kind || caller->kind || find(kind) || turns_are_awaited()) {
 		caller_free(caller, "lost");
 		return;
