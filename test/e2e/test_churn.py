@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import Pod, eventually, manifests
+from harness.kubectl import condition
 from harness.leaks import Baseline, remove_unused_namespaces
 from harness.node import DAEMONS
 from harness.scenes import CUE, PORTS, cue, is_ready, manifest, running
@@ -46,7 +47,11 @@ def pod_manifest(name, variant):
 
 
 def has_started(pod):
-    return pod.get()["status"]["phase"] != "Pending"
+    """Or never will: kubelet gives a pod that has a container no second sandbox."""
+    item = pod.get()
+    has_container = any("containerID" in c for c in item["status"].get("containerStatuses", []))
+    has_no_sandbox = condition(item, "PodReadyToStartContainers").get("status") == "False"
+    return item["status"]["phase"] != "Pending" or (has_container and has_no_sandbox)
 
 
 class Churn:

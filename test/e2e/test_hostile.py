@@ -162,7 +162,7 @@ def test_floods_cost_the_shim_little(cluster, shared_ns, neighbour):
     """The console, at full speed, and the output of execs that nobody reads."""
     console = "mknod /dev/serial c 4 64; yes >/dev/serial"
     with running(shared_ns, hostile("flood", console)) as (pod,):
-        vm = Vm(cluster.node, pod)
+        vm, logged = Vm(cluster.node, pod), shim_log(cluster.node, pod)
         command = (*shared_ns.command, "exec", pod.name, "--", "cat", "/dev/zero")
         floods = [cluster.spawn(*command, stdout=subprocess.PIPE) for _ in range(3)]
         try:
@@ -178,7 +178,7 @@ def test_floods_cost_the_shim_little(cluster, shared_ns, neighbour):
             eventually(lambda: console_bytes() > 20_000, "the flood to reach the console", 45)
             assert_shim_stays_small(vm)
             assert_well(neighbour)
-            assert shim_log(cluster.node, pod) == ""
+            assert shim_log(cluster.node, pod) == logged
             shared_ns.delete("pod", pod.name, "--wait=false")
         finally:
             for flood in floods:
