@@ -63,7 +63,7 @@ def with_claim(pods: Pods, rounds: int) -> Comparison:
 
 
 def burst(pods: Pods, rounds: int) -> Comparison:
-    rounds, size = max(2, rounds // 10), scaled(BURST)
+    rounds, size = max(2, rounds // 5), scaled(BURST)
     with step(f"Starting {size} Sandboxes at once and {size} runc pods, {rounds} times in turn"):
         _fill_caches(pods, SANDBOX, RUNC)
         return starts.in_turn(pods, lambda _: (SANDBOX, RUNC), rounds, at_once=size)
