@@ -59,12 +59,16 @@ static ssize_t on_receive(wslay_event_context_ptr frames, uint8_t *out, size_t l
 	return (ssize_t)piece.len;
 }
 
-static ssize_t on_send(UNUSED wslay_event_context_ptr frames, const uint8_t *data, size_t len,
+static ssize_t on_send(wslay_event_context_ptr frames, const uint8_t *data, size_t len,
 		       UNUSED int flags, void *ctx)
 {
 	struct socket *socket = ctx;
 
-	return buf_append(&socket->output, SPAN(data, len)) < 0 ? -1 : (ssize_t)len;
+	if (buf_append(&socket->output, SPAN(data, len)) == 0)
+		return (ssize_t)len;
+	/* With no error set, wslay takes -1 for a full socket and holds the message back. */
+	wslay_event_set_error(frames, WSLAY_ERR_CALLBACK_FAILURE);
+	return -1;
 }
 
 /* wslay keeps a record of each fragment, and its limit on a message counts no empty ones. */
