@@ -10,6 +10,7 @@
 #include "lib/metrics_server.h"
 #include "lib/names.h"
 #include "lib/text.h"
+#include "lib/tls.h"
 #include "lib/upstream_proxy.h"
 #include "lib/version.h"
 
@@ -37,6 +38,7 @@ static int serve(const struct settings *settings, struct error *err)
 	r = loop_stop_on_signals();
 	if (r < 0)
 		return error_set(err, r, "handle signals");
+	tls_list_algorithms(NULL);
 	r = controller_new(settings, &controller, err);
 	if (r < 0)
 		return r;

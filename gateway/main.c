@@ -7,6 +7,7 @@
 #include "lib/loop.h"
 #include "lib/metrics_server.h"
 #include "lib/text.h"
+#include "lib/tls.h"
 #include "lib/version.h"
 
 #include <signal.h>
@@ -80,6 +81,7 @@ static int start(const struct settings *settings, struct error *err)
 	struct kube_config *config;
 	int r;
 
+	tls_list_algorithms(NULL);
 	gateway.settings = settings;
 	if ((r = check(settings, err)) < 0 || (r = prepare_process(err)) < 0 ||
 	    (r = keyring_new(settings, &gateway.keyring, err)) < 0 ||

@@ -95,8 +95,10 @@ X509 *certificate_issue(enum certificate_role role, const char *name, int64_t li
 	    !set_subject(certificate, name) || !X509_set_pubkey(certificate, key) ||
 	    !X509_set_issuer_name(certificate, X509_get_subject_name(issuer->certificate)) ||
 	    !set_validity(certificate, lifetime_s, issuer->certificate) ||
-	    !add_extensions(certificate, issuer->certificate, role, name) ||
-	    !X509_sign(certificate, issuer->key, EVP_sha256()))
+	    !add_extensions(certificate, issuer->certificate, role, name))
+		return NULL;
+	/* Short of memory, OpenSSL may leave a broken signature, and return -1 as its length. */
+	if (X509_sign(certificate, issuer->key, EVP_sha256()) <= 0)
 		return NULL;
 	return take_ptr(&certificate);
 }

@@ -5,7 +5,10 @@
 #include "lib/loop.h"
 #include "lib/text.h"
 
+#include <openssl/decoder.h>
+#include <openssl/encoder.h>
 #include <openssl/err.h>
+#include <openssl/kdf.h>
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 
@@ -15,6 +18,20 @@ const char *tls_reason(void)
 
 	ERR_clear_error();
 	return reason ? reason : "unknown TLS error";
+}
+
+void tls_list_algorithms(OSSL_LIB_CTX *library)
+{
+	EVP_CIPHER_free(EVP_CIPHER_fetch(library, "AES-128-GCM", NULL));
+	EVP_KDF_free(EVP_KDF_fetch(library, "HKDF", NULL));
+	EVP_KEYEXCH_free(EVP_KEYEXCH_fetch(library, "ECDH", NULL));
+	EVP_KEYMGMT_free(EVP_KEYMGMT_fetch(library, "EC", NULL));
+	EVP_MAC_free(EVP_MAC_fetch(library, "HMAC", NULL));
+	EVP_MD_free(EVP_MD_fetch(library, "SHA256", NULL));
+	EVP_RAND_free(EVP_RAND_fetch(library, "CTR-DRBG", NULL));
+	EVP_SIGNATURE_free(EVP_SIGNATURE_fetch(library, "ECDSA", NULL));
+	OSSL_DECODER_free(OSSL_DECODER_fetch(library, "EC", NULL));
+	OSSL_ENCODER_free(OSSL_ENCODER_fetch(library, "EC", NULL));
 }
 
 static ssize_t outcome(SSL *ssl, int result, size_t n, unsigned *wait, struct error *err)

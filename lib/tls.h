@@ -16,6 +16,12 @@ DEFINE_CLEANUP(X509 *, X509_free)
 const char *tls_reason(void);
 
 /*
+ * For a daemon's start. OpenSSL lists each kind of algorithm once, on first use, and never finds
+ * one for which it had no memory then. NULL is the default library context.
+ */
+void tls_list_algorithms(OSSL_LIB_CTX *library);
+
+/*
  * The verify callback for whoever expects a name. OpenSSL copies that for each check, and if there
  * is no memory for the copy, goes on and accepts any.
  */

@@ -7,6 +7,7 @@
 #include "lib/paths.h"
 #include "lib/session.h"
 #include "lib/text.h"
+#include "lib/tls.h"
 #include "lib/upstream_proxy.h"
 #include "node/addresses.h"
 #include "node/audit/answers.h"
@@ -262,6 +263,7 @@ static int serve(struct error *err)
 	auto_free char *root = NULL;
 	int r;
 
+	tls_list_algorithms(NULL);
 	host.pin_directory = gates.pin_directory;
 	if ((r = accelerator_parse(accelerator, &runtime.accelerator, err)) < 0 ||
 	    (r = prepare_process(err)) < 0 || (r = host_init(&host, err)) < 0 ||

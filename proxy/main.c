@@ -3,6 +3,7 @@
 #include "lib/log.h"
 #include "lib/loop.h"
 #include "lib/tls.h"
+#include "proxy/algorithms.h"
 #include "proxy/confine.h"
 #include "proxy/control.h"
 #include "proxy/usage.h"
@@ -33,6 +34,8 @@ static int start_libraries(struct error *err)
 	json_object_seed(0);
 	if (!OPENSSL_init_ssl(OPENSSL_INIT_NO_LOAD_CONFIG, NULL) || RAND_bytes(&byte, 1) != 1)
 		return tls_error(err, "start OpenSSL");
+	tls_list_algorithms(NULL);
+	tls_list_algorithms(algorithms_for_tls());
 	if (ares_library_init(ARES_LIB_INIT_ALL) != ARES_SUCCESS)
 		return error_msg(err, EIO, "c-ares did not start");
 	return 0;

@@ -340,12 +340,16 @@ def test_the_first_request(net):
                 proxy.call("ping")
 
             result = during(scarcity, attempt)
-            assert box.fetch(get()).body == b"ok", scarcity.stack()
+            try:
+                assert box.fetch(get()).body == b"ok"
+            except BaseException as error:
+                error.add_note(f"An allocation had failed, at:\n{scarcity.stack()}")
+                raise
         return result
 
     def fail(nth, scarcity, attempt):
         with scarcity.failing(nth):
             attempt()
 
-    for nth in choose(first_request(Scarcity.count), sample=300):
+    for nth in choose(first_request(Scarcity.count), sample=None):
         first_request(functools.partial(fail, nth))
