@@ -107,9 +107,11 @@ class Scarcity:
         """
         attempt()  # What is allocated only the first time would shift the count.
         check()
-        callers = self.count(attempt)
-        check()
-        results = []
+        counts = []
+        for _ in range(2):  # So would a cache that expires, or a connection that is made anew.
+            counts.append(self.count(attempt))
+            check()
+        callers, results = min(counts, key=len), []
         spared = {each for each in set(callers) if spare and self.is_in(spare, each)}
         for nth in choose(callers, sample, spared):
             try:
